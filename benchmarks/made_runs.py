@@ -11,8 +11,10 @@ from weedscout.geo.density import measure_density
 from weedscout.geo.plants import Plants
 from weedscout.geo.projection import MapFrame
 from weedscout.geo.shapes import as_area
-from weedscout.geo.spraying.findings import Findings, Weeds
-from weedscout.survey.findings_file import Evidence, write_findings
+from weedscout.geo.spraying.findings import Drawn, Findings, Weeds
+from weedscout.models.card import new_card
+from weedscout.survey.findings_file import Evidence, Sightings, write_findings
+from weedscout.survey.folder import OVERVIEW
 from weedscout.survey.journal import FILE_NAME, open_journal
 from weedscout.survey.run import Run
 
@@ -33,20 +35,27 @@ def make_run(
 ) -> Run:
     """`template` is any finished run; its journal and summary stand in for those of this field."""
     folder.mkdir(parents=True)
-    shutil.copy(template / FILE_NAME, folder)
+    for name in (FILE_NAME, OVERVIEW):
+        shutil.copy(template / name, folder)
     with open_journal(folder, write=True) as journal:
         journal.note({"epsg": epsg})
     count, zeros = len(xy_m), np.zeros(len(xy_m), np.int16)
     sides_m = np.broadcast_to(np.float32(size_m)[..., None], (count, 2))
-    plants = Plants(xy_m=xy_m, sides_m=sides_m, view=zeros, xy_px=xy_m, score=zeros, class_id=zeros + class_id)
+    unknown = {"view": zeros, "xyxy_px": np.zeros((count, 4), "f4"), "is_checked": zeros > 0}
+    plants = Plants(xy_m=xy_m, sides_m=sides_m, score=np.full(count, 0.8, "f4"), class_id=zeros + class_id, **unknown)
+    card, no_green = new_card("made-up", SPECIES, ["none"], None), Plants.join([])
     seen = field.envelope.buffer(25).difference(unseen or shapely.Polygon())
     in_field = shapely.contains_xy(field, *xy_m.T)
-    density = measure_density(field, as_area(field & seen), plants[in_field], SPECIES, np.ones(2, bool), 2.0)
+    density = measure_density(
+        field, as_area(field & seen), plants[in_field], no_green, SPECIES, card.class_is_weed, 2.0
+    )
     findings = Findings(
         map_frame=MapFrame(epsg),
         field=field,
         has_boundary=True,
         seen=seen,
+        unexplained=shapely.Polygon(),
+        drawn=Drawn(),
         error_m=error_m,
         weeds=Weeds.of(plants, np.full(count, error_m), in_field),
         species={name: number for number, name in enumerate(SPECIES)},
@@ -54,7 +63,7 @@ def make_run(
         counted_m2=density.counted_m2,
     )
     evidence = Evidence(weeds_per_m2=density.weeds_per_m2, track_m=np.empty((0, 2)), samples=[])
-    write_findings(folder / "findings.npz", findings, evidence)
+    write_findings(folder / "findings.npz", findings, evidence, Sightings(card, plants, no_green))
     about = {"field_ha": field.area / 1e4, "weeds": int(in_field.sum()), "crs": f"EPSG:{epsg}"}
     (folder / "summary.json").write_text(json.dumps(Run(template).summary | about))
     return Run(folder)

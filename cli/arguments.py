@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 import weedscout
-from weedscout.cli import flights, models, serving, spraying
+from weedscout.cli import flights, models, reviewing, serving, spraying
 from weedscout.cli.options import Option
 
 EXAMPLES = """examples:
@@ -13,6 +13,7 @@ EXAMPLES = """examples:
   weedscout plan --camera mavic-3 --weed-size 6
   weedscout inspect CARD --boundary field.geojson
   weedscout map CARD --boundary field.geojson --rate 200 --out run
+  weedscout view run
   weedscout live rtsp://192.168.144.25:8554/main.264 --telemetry udp://0.0.0.0:14550 --out run
   weedscout detect photo.jpg --draw drawn"""
 
@@ -34,6 +35,6 @@ def build_parser() -> argparse.ArgumentParser:
         one.set_defaults(run_command=run)
         return one.add_argument
 
-    for group in (flights, spraying, serving, models):
+    for group in (flights, reviewing, spraying, serving, models):
         group.declare(command)
     return parser

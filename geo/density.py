@@ -8,6 +8,7 @@ import shapely
 from weedscout.errors import SettingError
 from weedscout.geo.grid import Grid
 from weedscout.geo.plants import Plants
+from weedscout.geo.unexplained import green_m2
 
 MIN_OBSERVED = 0.9
 MAX_CELLS = 10e6
@@ -23,6 +24,7 @@ class Density:
     observed: np.ndarray
     weeds_per_m2: np.ndarray
     weed_cover: np.ndarray
+    unexplained_cover: np.ndarray  # also in cells that it makes unknown
     counts: dict[str, np.ndarray]  # by species
 
 
@@ -37,16 +39,20 @@ def measure_density(
     field: shapely.Geometry,
     seen: shapely.Geometry,
     plants: Plants,
+    green: Plants,
     species: list[str],
     class_is_weed: np.ndarray,
     cell_m: float,
 ) -> Density:
-    """`seen` and `plants` lie within `field`."""
+    """`seen`, `plants` and the unexplained `green` lie within `field`."""
     grid = Grid.over(field, cell_m)
     field_m2, seen_m2 = grid.area_m2(field), grid.area_m2(seen)
     observed = np.minimum(seen_m2 / np.where(field_m2 > 1e-6, field_m2, np.nan), 1)
     known = np.where(observed >= MIN_OBSERVED, 1, np.nan)
     weeds = plants[class_is_weed[plants.class_id]]
+    green_cover = np.minimum(
+        grid.total(green.xy_m, green_m2(green)) / np.where(np.isnan(observed), np.nan, field_m2), 1
+    )
     return Density(
         grid=grid,
         field_m2=field_m2,
@@ -54,5 +60,6 @@ def measure_density(
         observed=observed,
         weeds_per_m2=grid.total(weeds.xy_m) / (seen_m2 * known),
         weed_cover=np.minimum(grid.total(weeds.xy_m, weeds.cover_m2) / (seen_m2 * known), 1),
+        unexplained_cover=np.where(green_cover > 0, green_cover, 0 * known),
         counts={name: grid.total(plants.xy_m[plants.class_id == i]) * known for i, name in enumerate(species)},
     )

@@ -26,6 +26,7 @@ def density_cells(density: Density, map_frame: MapFrame) -> gpd.GeoDataFrame:
     columns = {
         "weeds_per_m2": density.weeds_per_m2[cells].round(4),
         "weed_cover": density.weed_cover[cells].round(5),
+        "unexplained_cover": density.unexplained_cover[cells].round(5),
         "observed": np.floor(density.observed[cells] * 1000 + 1e-6) / 1000,  # 0.8996 must not read as 0.9
         "field_m2": density.field_m2[cells].round(4),
     }
@@ -41,6 +42,8 @@ def write_density_raster(path: Path, density: Density, map_frame: MapFrame) -> N
     seen_enough = np.isfinite(density.weeds_per_m2)
     bands = {"weeds_per_m2": density.weeds_per_m2, "weed_cover": density.weed_cover, "observed": density.observed}
     bands |= {f"count_{name}": count for name, count in density.counts.items()}
+    bands = {name: np.where(seen_enough, band, np.nan) for name, band in bands.items()}
+    bands["unexplained_cover"] = density.unexplained_cover
     rows, columns = density.grid.shape
     layout = {"width": columns, "height": rows, "count": len(bands), "dtype": "float32", "nodata": NODATA}
     place = {"crs": f"EPSG:{map_frame.epsg}", "transform": density.grid.transform}
@@ -48,7 +51,7 @@ def write_density_raster(path: Path, density: Density, map_frame: MapFrame) -> N
         written_whole(path) as scratch,
         rasterio.open(scratch, "w", "COG", compress="deflate", resampling="average", **layout, **place) as file,
     ):
-        file.write(np.where(seen_enough, list(bands.values()), NODATA).astype(np.float32))
+        file.write(np.nan_to_num(np.array(list(bands.values()), np.float32), nan=NODATA))
         file.descriptions = tuple(bands)
 
 

@@ -31,9 +31,10 @@ class Plants:
     xy_m: np.ndarray
     sides_m: np.ndarray  # (n, 2), of the box
     view: np.ndarray  # a row of the Views
-    xy_px: np.ndarray
+    xyxy_px: np.ndarray
     score: np.ndarray
     class_id: np.ndarray
+    is_checked: np.ndarray  # by the user
 
     def __len__(self) -> int:
         return len(self.xy_m)
@@ -43,11 +44,20 @@ class Plants:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        shapes = {"xy_m": (0, 2), "sides_m": (0, 2), "xy_px": (0, 2), "view": (0,), "score": (0,), "class_id": (0,)}
-        columns = {
-            name: [np.empty(shape, np.int16), *(getattr(p, name) for p in parts)] for name, shape in shapes.items()
+        none: dict[str, np.ndarray] = {
+            "xy_m": np.empty((0, 2)),
+            "sides_m": np.empty((0, 2), "f4"),
+            "xyxy_px": np.empty((0, 4), "f4"),
         }
-        return cls(**{name: np.concatenate(values) for name, values in columns.items()})
+        none |= {"view": np.empty(0, int), "score": np.empty(0, "f4")}
+        none |= {"class_id": np.empty(0, np.int16), "is_checked": np.empty(0, bool)}
+        return cls(
+            **{name: np.concatenate([empty, *(getattr(p, name) for p in parts)]) for name, empty in none.items()}
+        )
+
+    @property
+    def xy_px(self) -> np.ndarray:
+        return (self.xyxy_px[:, :2] + self.xyxy_px[:, 2:]) / 2
 
     @property
     def size_m(self) -> np.ndarray:
@@ -75,7 +85,8 @@ def georeference(
         for axis, along in enumerate(np.eye(2)):
             edge_m = scene.to_ground(frames, centre_px[block] + half_px * along)[:, :2]
             sides_m[block, axis] = 2 * np.linalg.norm(edge_m - xy_m[block], axis=1)
-    return Plants(xy_m=xy_m, sides_m=sides_m, view=view, xy_px=centre_px, score=score, class_id=class_id)
+    as_found = {"view": view, "xyxy_px": xyxy_px, "score": score, "class_id": class_id}
+    return Plants(xy_m=xy_m, sides_m=sides_m, is_checked=np.zeros(len(view), bool), **as_found)
 
 
 def count_once(scene: Scene, views: Views, sightings: Plants) -> Plants:

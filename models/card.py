@@ -12,6 +12,8 @@ from weedscout.errors import SettingError
 from weedscout.models.grid import SIDE_MULTIPLE_PX
 from weedscout.models.tiling import MIN_TILE_PX, TILE_PX
 
+DOUBTFUL_WEED_MARGIN, SURE_CROP_SCORE = 0.05, 0.7
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
@@ -25,6 +27,8 @@ class ModelCard:
     video_min_score: float  # compression dulls faint green, and lowers every score
     tile_px: int = TILE_PX  # the largest tile that it is shown at once
     scale: float = 1.0  # images of unknown resolution are resized by this, as its training images were
+    seen: list[str] = field(default_factory=list)  # in words: what it was trained on
+    not_seen: list[str] = field(default_factory=list)
     credits: list[str] = field(default_factory=list)
     training: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, Any] = field(default_factory=dict)
@@ -48,6 +52,15 @@ class ModelCard:
 
     def species(self, class_id: np.ndarray) -> np.ndarray:
         return np.array(self.classes, object)[class_id]
+
+    def is_doubtful(self, class_id: np.ndarray, score: np.ndarray) -> np.ndarray:
+        """A weed that barely passed, or a crop plant that may be a weed unknown to the model."""
+        sure_weed = max(self.min_score, self.video_min_score) + DOUBTFUL_WEED_MARGIN
+        return score < np.where(self.class_is_weed, sure_weed, max(sure_weed, SURE_CROP_SCORE))[class_id]
+
+    def scale_for(self, gsd_m: float | None) -> float:
+        """What an image is resized by, to give plants the size at which the model learnt them."""
+        return gsd_m / self.gsd_m if gsd_m and self.gsd_m else self.scale
 
     @property
     def smallest_weed_image_px(self) -> float:

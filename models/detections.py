@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+NO_PLANT = -1  # as a class: green that no detection explains, or a place where the user saw no plant
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:

@@ -14,8 +14,10 @@ from weedscout.models.modelfile import ModelFile, read_model
 from weedscout.models.runtime import OpenVinoNetwork
 from weedscout.models.searching import BATCH_PX, Network, search
 from weedscout.models.tiling import TILE_PX, plan_tiles
+from weedscout.models.vegetation import green_outside
 
 NEAR_ENOUGH_SCALE = 0.1  # training covers this much; resampling would only blur
+GREEN_STEP_PX = 2  # of the model's; video and JPEG keep colour no finer
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,21 @@ class Detector:
         found = search(rgb, tiles, self.network, min_score, self.card.class_is_weed, self.batch_px)
         return found.with_boxes(found.xyxy_px / to_model_px)
 
+    def unexplained(
+        self, rgb: np.ndarray, found: Detections, gsd_m: float | None = None, wanted_xyxy: np.ndarray | None = None
+    ) -> Detections:
+        """Patches of green in none of the boxes `found`. Each one's score is the green share of its box."""
+        if self.card == green.CARD:
+            return Detections.empty()
+        whole = np.array([0, 0, *rgb.shape[1::-1]])
+        x0, y0, x1, y1 = whole if wanted_xyxy is None else wanted_xyxy.round().clip(0).astype(int)
+        corner_px, step_px = np.array([x0, y0, x0, y0]), max(1, round(GREEN_STEP_PX / self.card.scale_for(gsd_m)))
+        left = green_outside(rgb[y0:y1, x0:x1], found.xyxy_px - corner_px, step_px)
+        return left.with_boxes(left.xyxy_px + corner_px)
+
 
 def at_model_scale(rgb: np.ndarray, card: ModelCard, gsd_m: float | None) -> np.ndarray:
-    scale = gsd_m / card.gsd_m if gsd_m and card.gsd_m else card.scale
+    scale = card.scale_for(gsd_m)
     return rgb if abs(scale - 1) <= NEAR_ENOUGH_SCALE else resized(rgb, scale)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,6 +16,7 @@ from weedscout.models import green
 from weedscout.models.modelfile import read_model
 from weedscout.ray_app.privacy import private_home, stay_on_loopback
 from weedscout.stream.live.address import is_loopback
+from weedscout.web.guard import listen
 
 if TYPE_CHECKING:
     from weedscout.ray_app.config import Config
@@ -127,8 +127,5 @@ def _settings(arguments: dict[str, Any], source: object) -> "Config":
 
 
 def _free_port(host: str, port: int) -> int:
-    try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return probe.getsockname()[1]
-    except (OSError, OverflowError) as error:
-        raise ServerError(f"Cannot listen on {host}, port {port} ({error}). Give another --port.") from error
+    with listen(host, port) as probe:
+        return probe.getsockname()[1]

@@ -71,8 +71,11 @@ class Table:
                 problem = f"{self.heading(name)} is {text!r}, which may mean thousands or decimals"
                 raise self.error(row, f"{problem}. Save it without a thousands separator")
 
+    def place(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
     def error(self, row: int, problem: str) -> TableError:
-        return TableError(f"{self.path}, line {self.lines[row]}: {problem}.")
+        return TableError(f"{self.place(row)}: {problem}.")
 
 
 def read_table(path: Path, is_header: Callable[[set[str]], bool], needs: str) -> Table:

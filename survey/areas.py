@@ -9,7 +9,8 @@ import shapely
 
 from weedscout.geo.boundary import areas_on_map, check_width, read_exclusions, read_spray_areas
 from weedscout.geo.projection import MapFrame
-from weedscout.geo.spraying.prescription import Rules
+from weedscout.geo.spraying.findings import Drawn
+from weedscout.geo.spraying.prescription import Rules, shift_on_map
 from weedscout.geo.spraying.sprayer import Sprayer
 from weedscout.geo.spraying.targets import Thresholds
 from weedscout.survey.order import Order
@@ -32,12 +33,15 @@ class Areas:
         return replace(self, exclude=excluded, always=self.always | added, setback_m=setback_m)
 
 
-def rules_of(order: Order, areas: Areas, facts: dict[str, Any]) -> Rules:
+def rules_of(order: Order, areas: Areas, drawn: Drawn, facts: dict[str, Any]) -> Rules:
     map_frame, setback_m = MapFrame(facts["epsg"]), max(areas.setback_m, facts["settings"].get("setback_m") or 0)
 
     def joined(shapes: dict[str, str], *more: shapely.Geometry) -> shapely.Geometry:
         on_map = (areas_on_map(shapely.from_wkb(wkb), map_frame, source) for source, wkb in shapes.items())
         return shapely.union_all([*on_map, *more])
+
+    def shifted(area: shapely.Geometry) -> shapely.Geometry:
+        return area and shapely.transform(area, lambda xy_m: xy_m + shift_on_map(order.shift_m, map_frame, area))
 
     assert order.sprayer_profile is not None
     return Rules(
@@ -54,7 +58,7 @@ def rules_of(order: Order, areas: Areas, facts: dict[str, Any]) -> Rules:
         buffer_m=order.buffer_m,
         sprays_unseen=not order.skip_unseen,
         shift_m=order.shift_m,
-        excluded=joined(areas.exclude, shapely.from_wkb(facts["excluded_wkb"])),
+        excluded=joined(areas.exclude, shapely.from_wkb(facts["excluded_wkb"]), shifted(drawn.no_spray)),
         setback_m=setback_m,
-        always=joined(areas.always),
+        always=joined(areas.always, shifted(drawn.always_spray)),
     )

@@ -9,9 +9,7 @@ import numpy as np
 import shapely
 
 from weedscout.geo.alignment.aligner import Aligner
-from weedscout.geo.alignment.features import Features
 from weedscout.geo.alignment.links import MIN_MATCHES
-from weedscout.models.detections import Detections
 from weedscout.stream.video import Video
 from weedscout.survey.choosing import Chooser
 from weedscout.survey.fitness import Limits, fine_enough_px, first_reasons, refusal, unfit_poses
@@ -149,7 +147,7 @@ class Covering:
         flight = self._flight
         for frame, look in looks:
             if not look.fault:
-                self._looks[frame] = replace(look, detections=Detections.empty(), features=Features.empty())
+                self._looks[frame] = Look(look.request, "", legible_px=look.legible_px)
                 self._has_texture[frame] = len(look.features.xy_px) > 10 * MIN_MATCHES
                 self._aligner.add(frame, look.features)
                 continue

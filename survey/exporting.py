@@ -24,11 +24,12 @@ from weedscout.survey.findings_file import read_findings
 from weedscout.survey.folder import FINDINGS, PRESCRIPTION
 from weedscout.survey.journal import open_journal
 from weedscout.survey.order import Order
+from weedscout.survey.outputs import read_summary
 from weedscout.survey.record import record_rows, write_csv
-from weedscout.survey.run import Run, ready_to_spray
+from weedscout.survey.run import Run, up_to_date
 from weedscout.survey.spray_job import SprayJob, file_digest
 from weedscout.survey.stick import About, deliver
-from weedscout.survey.summary import UNDONE
+from weedscout.survey.summary import NO_PRESCRIPTION, UNDONE
 
 MAX_STEM_CHARACTERS = 16
 SAME_FIELD = 0.2  # how far a redrawn boundary may move a field's middle, as a share of its area over its perimeter
@@ -72,7 +73,7 @@ def export(
     _check_options(display, **limits, cell=cell_m, split=split, patches_only=patches_only)
     if at is not None and not water_test:
         raise SettingError("--at places the water test. Give --water-test too.")
-    summary, job = _prescribed(ready_to_spray(run))
+    summary, job = _prescribed(up_to_date(run))
     names = Names(
         customer=job.order.customer or "Customer",
         farm=job.order.farm or "Farm",
@@ -111,9 +112,12 @@ def _check_options(display: Display, **options: object) -> None:
 
 def _prescribed(run: Run) -> tuple[dict[str, Any], SprayJob]:
     with open_journal(run.folder) as journal:
-        facts, summary = journal.facts(), run.summary
+        facts, summary = journal.facts(), read_summary(run.folder)
     if not summary["prescription"]:
-        raise RunError(f"{run.folder}: has no prescription. Make one with `weedscout prescribe --rate`.")
+        why = [warning for warning in summary["warnings"] if warning.startswith(NO_PRESCRIPTION)]
+        raise RunError(
+            f"{run.folder}: {''.join(why) or 'has no prescription. Make one with `weedscout prescribe --rate`.'}"
+        )
     if facts.get("is_undone"):
         raise RunError(f"{run.folder}: {UNDONE}")
     if not (path := run.folder / PRESCRIPTION).is_file() or file_digest(path) != summary["prescription"]["sha256"]:
@@ -122,7 +126,7 @@ def _prescribed(run: Run) -> tuple[dict[str, Any], SprayJob]:
             "and give those to `weedscout prescribe` with --exclude or --always."
         )
     order, (findings, _) = Order.of_run(facts["settings"]), read_findings(run.folder / FINDINGS)
-    return summary, SprayJob(findings, order, rules_of(order, Areas(**facts.get("areas", {})), facts))
+    return summary, SprayJob(findings, order, rules_of(order, Areas(**facts.get("areas", {})), findings.drawn, facts))
 
 
 def _stage_prescription(record: Path, job: SprayJob, layout: Layout, summary: dict[str, Any]) -> dict[str, Any]:

@@ -8,42 +8,46 @@ import shapely
 
 from weedscout.errors import ImageryError
 from weedscout.geo.density import Density
-from weedscout.geo.plants import Plants, Views, count_once, georeference
-from weedscout.geo.projection import MapFrame
-from weedscout.geo.scene import Scene
+from weedscout.geo.plants import Plants, count_once, georeference
 from weedscout.geo.shapes import as_area, distance_outside_m
-from weedscout.geo.spraying.findings import MAX_SHIFT_M, Findings, Weeds
-from weedscout.geo.spraying.prescription import Rules, sprayable_ground
+from weedscout.geo.spraying.findings import MAX_SHIFT_M, Drawn, Findings, Weeds
+from weedscout.geo.spraying.prescription import Rules
+from weedscout.geo.unexplained import unexplained_ground
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import Detections
 from weedscout.survey.areas import Areas, rules_of
-from weedscout.survey.folder import FRAMES
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.order import Order
+from weedscout.survey.review.answers import with_answers
+from weedscout.survey.review.corrections import Area, Correction, drawn_areas, read_corrections
+from weedscout.survey.viewpoints import Viewpoints
 
 PLANTS_BEYOND_M = 0.5
+_AREAS: tuple[Area, ...] = "no_spray", "always_spray"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FieldMap:
     facts: dict[str, Any]
-    card: ModelCard
-    map_frame: MapFrame
+    card: ModelCard  # with any species that the user has named
+    viewpoints: Viewpoints
+    corrections: list[Correction]
     field: shapely.Geometry
     has_boundary: bool
+    drawn: Drawn
     order: Order
     rules: Rules
     all_seen: shapely.Geometry  # beyond the boundary too
-    seen: shapely.Geometry
-    views: Views
-    view_sources: dict[str, np.ndarray]  # columns that say where to find each view's picture
-    scene: Scene
+    unexplained: shapely.Geometry  # of the field's seen ground
+    seen: shapely.Geometry  # within the field, and without the unexplained
     gsd_m: np.ndarray  # of each view over the field
     absolute_error_m: float
     relative_error_m: float
     plants: Plants  # what the map puts just outside the boundary may really lie inside it, so those are here too
     outside_m: np.ndarray  # each plant's distance from the field
     weeds: Weeds
+    green: Plants  # patches in the field that no plant explains
+    answers: Plants
 
     @property
     def is_weed(self) -> np.ndarray:
@@ -53,12 +57,18 @@ class FieldMap:
     def in_field(self) -> np.ndarray:
         return self.outside_m == 0
 
+    @property
+    def is_doubtful(self) -> np.ndarray:
+        return self.card.is_doubtful(self.plants.class_id, self.plants.score)
+
     def findings(self, density: Density) -> Findings:
         return Findings(
-            map_frame=self.map_frame,
+            map_frame=self.viewpoints.map_frame,
             field=self.field,
             has_boundary=self.has_boundary,
             seen=self.all_seen,
+            unexplained=self.unexplained,
+            drawn=self.drawn,
             error_m=self.absolute_error_m,
             weeds=self.weeds,
             species={name: i for i, name in enumerate(self.card.classes) if self.card.class_is_weed[i]},
@@ -68,52 +78,48 @@ class FieldMap:
 
 
 def read_field_map(journal: Journal, placement: Placement, facts: dict[str, Any]) -> FieldMap:
-    scene = placement.scene
-    views = Views(
-        frames=placement.view_frames,
-        outlines=scene.footprints(placement.view_frames, shapely.from_wkb(placement.view_part_px_wkb)),
-        is_tied=placement.view_is_tied,
-        absolute_error_m=placement.view_absolute_error_m,
-        relative_error_m=placement.view_relative_error_m,
-    )
-    all_seen = _surely_seen(views.outlines, placement)
-    field = shapely.from_wkb(facts["field_wkb"]) if facts["field_wkb"] else all_seen
-    shapely.prepare(field)
-    seen = as_area(field.intersection(all_seen))
-    if seen.is_empty:
-        raise ImageryError(f"{facts['settings']['boundary']}: none of the ground that was filmed lies inside it.")
-    earlier, order, card = journal.facts(), Order.of_run(facts["settings"]), ModelCard(**facts["model"])
-    rules = rules_of(order, Areas(**earlier.get("areas", {})), facts)
-    if order.rate_l_ha and facts["field_wkb"]:
-        sprayable_ground(field, rules)  # refuses now, while an older map is still whole
+    viewpoints, corrections = Viewpoints.of(journal, placement, facts), read_corrections(journal)
+    views, all_seen = viewpoints.views, _surely_seen(viewpoints.views.outlines, placement)
+    traced = [shapely.Polygon(), *drawn_areas(corrections, "boundary", viewpoints)][-1]
+    boundary = traced or shapely.from_wkb(facts["field_wkb"])
+    shapely.prepare(field := boundary or all_seen)
+    if (filmed := as_area(field.intersection(all_seen))).is_empty:
+        source = "The boundary drawn in `weedscout view`" if traced else facts["settings"]["boundary"]
+        raise ImageryError(f"{source}: none of the ground that was filmed lies inside it.")
     over_field = shapely.intersects(field, views.outlines)
     absolute_error_m = _pooled_radius_m(views.absolute_error_m[over_field])
+    no_spray, always = (shapely.union_all(drawn_areas(corrections, kind, viewpoints)) for kind in _AREAS)
+    drawn = Drawn(no_spray=no_spray.buffer(absolute_error_m), always_spray=as_area(always), boundary=traced)
+    order = Order.of_run(facts["settings"])
 
-    found, sources = _read_views(journal, placement, facts["recordings"])
-    boxes, view = Detections.join(found), np.repeat(np.arange(len(found)), [len(part) for part in found])
-    plants = count_once(scene, views, georeference(scene, views, view, boxes.xyxy_px, boxes.score, boxes.class_id))
+    answered = with_answers(ModelCard(**facts["model"]), *_each_once(journal, viewpoints), corrections, viewpoints)
+    card, plants = answered.card, answered.plants
+    green = answered.green[shapely.contains_xy(field, *answered.green.xy_m.T)]
+    unexplained = as_area(unexplained_ground(green).intersection(filmed))
     outside_m = distance_outside_m(field, plants.xy_m)
     is_near = outside_m - plants.radius_m < max(absolute_error_m, PLANTS_BEYOND_M)
     may_count = card.class_is_weed[plants.class_id] & (outside_m < absolute_error_m + PLANTS_BEYOND_M + MAX_SHIFT_M)
     return FieldMap(
         facts=facts,
         card=card,
-        map_frame=MapFrame(facts["epsg"]),
+        viewpoints=viewpoints,
+        corrections=corrections,
         field=field,
-        has_boundary=bool(facts["field_wkb"]),
+        has_boundary=bool(boundary),
+        drawn=drawn,
         order=order,
-        rules=rules,
+        rules=rules_of(order, Areas(**journal.facts().get("areas", {})), drawn, facts),
         all_seen=all_seen,
-        seen=seen,
-        views=views,
-        view_sources=sources,
-        scene=scene,
-        gsd_m=scene.gsd_m(views.frames[over_field]),
+        unexplained=unexplained,
+        seen=as_area(filmed.difference(unexplained)) if unexplained else filmed,
+        gsd_m=placement.scene.gsd_m(views.frames[over_field]),
         absolute_error_m=absolute_error_m,
         relative_error_m=_pooled_radius_m(views.relative_error_m[over_field]),
         plants=plants[is_near],
         outside_m=outside_m[is_near],
         weeds=Weeds.of(plants[may_count], views.absolute_error_m[plants.view[may_count]], outside_m[may_count] == 0),
+        green=green,
+        answers=answered.answers,
     )
 
 
@@ -127,22 +133,20 @@ def _surely_seen(outlines: np.ndarray, placement: Placement) -> shapely.Geometry
     )
 
 
-def _read_views(
-    journal: Journal, placement: Placement, recordings: list[dict[str, Any]]
-) -> tuple[list[Detections], dict[str, np.ndarray]]:
-    frames, pictures = placement.view_frames, journal.pictures()
-    numbers = placement.scene.recording[frames]
-    indices = frames - np.searchsorted(placement.scene.recording, numbers)
-    found, images, kept = [], [], []
-    for number, index in zip(numbers.tolist(), indices.tolist(), strict=True):
-        digest, files = recordings[number]["digest"], recordings[number]["files"]
-        look = journal.look(digest, index)
+def _each_once(journal: Journal, viewpoints: Viewpoints) -> tuple[Plants, Plants]:
+    """The plants, and the patches of unexplained green."""
+    scene, views, found, green = viewpoints.scene, viewpoints.views, [], []
+    for frame in views.frames.tolist():
+        look = journal.look(*viewpoints.source(frame))
         assert look is not None
         found.append(look.detections)
-        images.append(files[min(index, len(files) - 1)].replace("\\", "/").rpartition("/")[2])
-        kept.append(f"{FRAMES}/{pictures[digest, index]}")
-    time_s = placement.time_s[frames].round(3)
-    return found, {"image": np.array(images, object), "time_s": time_s, "frame": np.array(kept, object)}
+        green.append(look.green)
+
+    def once(parts: list[Detections]) -> Plants:
+        boxes, view = Detections.join(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        return count_once(scene, views, georeference(scene, views, view, boxes.xyxy_px, boxes.score, boxes.class_id))
+
+    return once(found), once(green)
 
 
 def _pooled_radius_m(radii_m: np.ndarray) -> float:

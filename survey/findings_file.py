@@ -1,7 +1,9 @@
-"""findings.npz: what `prescribe`, `export` and the report need, so that none must place every plant again."""
+"""findings.npz: what `prescribe`, `export`, the report and the page need, so that none must place every plant again."""
 
 import json
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,10 @@ import shapely
 from weedscout.errors import RunError
 from weedscout.files import written_whole
 from weedscout.geo.grid import Grid
+from weedscout.geo.plants import Plants
 from weedscout.geo.projection import MapFrame
-from weedscout.geo.spraying.findings import Findings, Weeds
+from weedscout.geo.spraying.findings import Drawn, Findings, Weeds
+from weedscout.models.card import ModelCard
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,13 +29,24 @@ class Evidence:
     samples: list[dict[str, Any]]  # pictures of plants
 
 
-def write_findings(path: Path, findings: Findings, evidence: Evidence) -> None:
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """What only reviewing needs."""
+
+    card: ModelCard
+    plants: Plants
+    green: Plants
+
+
+def write_findings(path: Path, findings: Findings, evidence: Evidence, sightings: Sightings) -> None:
     about = {
         "epsg": findings.map_frame.epsg,
-        "shapes": {"field": findings.field.wkb_hex, "seen": findings.seen.wkb_hex},
+        "shapes": {name: getattr(findings, name).wkb_hex for name in ("field", "seen", "unexplained")},
+        "drawn": {name: shape.wkb_hex for name, shape in vars(findings.drawn).items()},
         "plain": {"has_boundary": findings.has_boundary, "error_m": findings.error_m, "species": findings.species},
         "grid": asdict(findings.grid),
         "samples": evidence.samples,
+        "card": asdict(sightings.card),
     }
     arrays: dict[str, Any] = {
         "about": np.frombuffer(json.dumps(about).encode(), np.uint8),
@@ -39,23 +54,40 @@ def write_findings(path: Path, findings: Findings, evidence: Evidence) -> None:
         "weeds_per_m2": evidence.weeds_per_m2.astype(np.float32),
         "track_m": evidence.track_m,
     }
+    for table, columns in {"weeds": findings.weeds, "plants": sightings.plants, "green": sightings.green}.items():
+        arrays |= {f"{table}_{name}": column for name, column in vars(columns).items()}
     with written_whole(path) as scratch:
-        np.savez(scratch, **arrays, **vars(findings.weeds))
+        np.savez(scratch, **arrays)
 
 
 def read_findings(path: Path) -> tuple[Findings, Evidence]:
+    with _opened(path) as (file, about):
+        findings = Findings(
+            map_frame=MapFrame(about["epsg"]),
+            weeds=Weeds(**_columns(file, "weeds", Weeds)),
+            grid=Grid(**about["grid"] | {"shape": tuple(about["grid"]["shape"])}),
+            counted_m2=file["counted_m2"],
+            drawn=Drawn(**{name: shapely.from_wkb(wkb) for name, wkb in about["drawn"].items()}),
+            **{name: shapely.from_wkb(wkb) for name, wkb in about["shapes"].items()},
+            **about["plain"],
+        )
+        return findings, Evidence(weeds_per_m2=file["weeds_per_m2"], track_m=file["track_m"], samples=about["samples"])
+
+
+def read_sightings(path: Path) -> Sightings:
+    with _opened(path) as (file, about):
+        plants, green = (Plants(**_columns(file, table, Plants)) for table in ("plants", "green"))
+        return Sightings(ModelCard(**about["card"]), plants, green)
+
+
+def _columns(file: Mapping[str, np.ndarray], table: str, kind: type[Weeds | Plants]) -> dict[str, np.ndarray]:
+    return {column.name: file[f"{table}_{column.name}"] for column in fields(kind)}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Mapping[str, np.ndarray], dict[str, Any]]]:
     try:
         with path.open("rb") as content, np.load(content) as file:
-            arrays = dict(file)
-        about = json.loads(arrays["about"].tobytes())
+            yield file, json.loads(file["about"].tobytes())
     except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
         raise RunError(f"{path}: is damaged. Delete it, and it will be written again from the journal.") from error
-    findings = Findings(
-        map_frame=MapFrame(about["epsg"]),
-        weeds=Weeds(**{column.name: arrays[column.name] for column in fields(Weeds)}),
-        grid=Grid(**about["grid"] | {"shape": tuple(about["grid"]["shape"])}),
-        counted_m2=arrays["counted_m2"],
-        **{name: shapely.from_wkb(wkb) for name, wkb in about["shapes"].items()},
-        **about["plain"],
-    )
-    return findings, Evidence(weeds_per_m2=arrays["weeds_per_m2"], track_m=arrays["track_m"], samples=about["samples"])

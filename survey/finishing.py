@@ -10,6 +10,7 @@ import shapely
 from weedscout.cores import usable_cores
 from weedscout.geo.boundary import areas_on_map
 from weedscout.geo.density import check_cell_count
+from weedscout.geo.spraying.prescription import sprayable_ground
 from weedscout.stream.recording import Recording
 from weedscout.survey.earlier import describe, to_store
 from weedscout.survey.fieldmap import read_field_map
@@ -43,6 +44,7 @@ def place(scanner: Scanner, settings: Settings, excluded: shapely.Geometry) -> t
     return placement, learnt | {
         "settings": settings.as_json(),
         "model": asdict(detector.card),
+        "model_source": str(Path(settings.model).resolve() if Path(settings.model).is_file() else settings.model),
         "model_sha256": detector.digest,
         "epsg": flight.map_frame.epsg,
         "field_wkb": flight.field and shapely.to_wkb(flight.field, hex=True),
@@ -54,6 +56,7 @@ def place(scanner: Scanner, settings: Settings, excluded: shapely.Geometry) -> t
         "warnings": flight.warnings,
         "synthetic": False,
         "live": None,
+        "taught_from": None,
         "live_settings": {},
     }
 
@@ -63,8 +66,16 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
     journal = scanner.journal
     before = journal.facts()
     facts = facts | {"is_undone": "prescribed" in before.get("settings", {}) or before.get("is_undone", False)}
+    if before.get("taught_from") and before["model_sha256"] == facts["model_sha256"]:
+        facts["taught_from"] = before["taught_from"]
+    elif before.get("taught_from"):
+        facts["warnings"].append(
+            f"This run was taught, and is now mapped without that: give --model {before['settings']['model']}."
+        )
     mapped = read_field_map(journal, placement, facts)
     check_cell_count(mapped.field, facts["settings"]["cell_m"])
+    if mapped.order.rate_l_ha and mapped.has_boundary:
+        sprayable_ground(mapped.field, mapped.rules)
     # A crash must not leave an old prescription beside a new map, nor a replaced live run its last picture.
     for name in (*OUTPUTS, *LIVE_FILES * (not facts["live"])):
         (out / name).unlink(missing_ok=True)
@@ -73,7 +84,7 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
     journal.finish(placement, facts, scanner.digests, to_store(recordings, journal))
     for picture in filter(None, earlier_pictures - set(journal.pictures().values())):
         (out / FRAMES / Path(picture).name).unlink(missing_ok=True)
-    write_outputs(out, mapped)
+    write_outputs(journal, mapped)
 
 
 def _describe(recording: Recording, digest: str) -> dict[str, Any]:

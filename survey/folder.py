@@ -11,7 +11,8 @@ from weedscout.survey.journal import FILE_NAME, Journal, open_journal
 FRAMES = "frames"
 REPAIRED = "repaired"
 SUMMARY, PRESCRIPTION, REPORT, FINDINGS = "summary.json", "prescription.geojson", "report.html", "findings.npz"
-OUTPUTS = (SUMMARY, PRESCRIPTION, REPORT, FINDINGS, "density.geojson", "density.tif", "plants.gpkg")
+OVERVIEW = "overview.tif"
+OUTPUTS = (SUMMARY, PRESCRIPTION, REPORT, FINDINGS, OVERVIEW, "density.geojson", "density.tif", "plants.gpkg")
 
 
 @contextmanager

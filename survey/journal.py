@@ -24,6 +24,8 @@ FILE_NAME = "journal.sqlite"
 FORMAT_VERSION = 1
 NO_RECORDING = ""  # for what all of a live feed's recordings share
 APPLICATION_ID = 0x57454544  # "WEED"
+FILES_DIGITS = 16
+_BOX = np.dtype([("xyxy_px", "<f4", 4), ("score", "<f4"), ("class_id", "<i2")])
 
 _SCHEMA = f"""
 BEGIN;
@@ -32,11 +34,12 @@ CREATE TABLE arrays (name TEXT PRIMARY KEY, npy BLOB NOT NULL);
 CREATE TABLE recordings (digest TEXT PRIMARY KEY, json TEXT NOT NULL, track_npy BLOB NOT NULL);
 CREATE TABLE frames (
     recording TEXT, frame INTEGER, fault TEXT, picture TEXT, gsd_m REAL, searched_xyxy_px TEXT,
-    xyxy_px BLOB, score BLOB, class_id BLOB, feature_xy_px BLOB, descriptors BLOB, descriptor_bytes INTEGER,
-    legible_px_wkb BLOB,
+    detections BLOB, green BLOB, feature_xy_px BLOB, descriptors BLOB, descriptor_bytes INTEGER,
+    legible_px_wkb BLOB, thumbnail_jpeg BLOB,
     PRIMARY KEY (recording, frame)
 );
 CREATE TABLE live (recording TEXT, kind TEXT, json TEXT NOT NULL);
+CREATE TABLE corrections (id INTEGER PRIMARY KEY AUTOINCREMENT, json TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -59,6 +62,15 @@ class Placement:
     view_narrowest_error_m: np.ndarray
 
 
+def files_of(digest: str) -> str:
+    """The part of a recording's digest that another model leaves as it is."""
+    return digest[:FILES_DIGITS]
+
+
+def for_model(digest: str, model_digest: str) -> str:
+    return f"{files_of(digest)}-{model_digest[:12]}"
+
+
 @contextmanager
 def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
     """Writing creates the journal if need be, and keeps every other process out until the block ends."""
@@ -67,7 +79,7 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
         raise RunError(f"{folder}: is not a weedscout run; it has no {FILE_NAME}.")
     database = None
     try:
-        database = sqlite3.connect(path, timeout=0.5)
+        database = sqlite3.connect(path, timeout=0.5, check_same_thread=False)
         if write:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
             if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
@@ -76,7 +88,7 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
             raise RunError(f"{path}: is not a weedscout journal. Choose another folder.")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise RunError(f"{folder}: has run format {version}, from a newer weedscout. Upgrade to open it.")
-        yield Journal(database)
+        yield Journal(database, folder)
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
             raise BusyError(f"{folder}: another weedscout is working on this run. Wait for it to end.") from error
@@ -89,29 +101,20 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
 class Journal:
     """A recording is named by a digest of its files and of the model, so changed inputs never meet old results."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, folder: Path) -> None:
+        self._database, self.folder = database, folder
 
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(text) for name, text in self._database.execute("SELECT name, json FROM facts")}
 
     def add(self, recording: str, look: Look, picture: str | None) -> None:
-        request, found, features = look.request, look.detections, look.features
-        arrays = found.xyxy_px, found.score, found.class_id, features.xy_px, features.descriptors
-        blobs = [
-            array.astype(kind).tobytes() for array, kind in zip(arrays, ("<f4", "<f4", "<i2", "<f4", "u1"), strict=True)
-        ]
-        searched = json.dumps(request.search_xyxy_px.tolist())
+        request, features = look.request, look.features
         row = (
-            recording,
-            request.index,
-            look.fault,
-            picture,
-            request.gsd_m,
-            searched,
-            *blobs,
-            features.descriptors.shape[1],
-            shapely.to_wkb(look.legible_px),
+            *(recording, request.index, look.fault, picture, request.gsd_m),
+            json.dumps(request.search_xyxy_px.tolist()),
+            *(_packed(look.detections), _packed(look.green)),
+            *(features.xy_px.astype("<f4").tobytes(), features.descriptors.tobytes(), features.descriptors.shape[1]),
+            *(shapely.to_wkb(look.legible_px), look.thumbnail_jpeg),
         )
         with self._database:
             self._database.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
@@ -120,15 +123,55 @@ class Journal:
         query = "SELECT * FROM frames WHERE recording = ? AND frame = ?"
         if (row := self._database.execute(query, (recording, index)).fetchone()) is None:
             return None
-        _, _, fault, _, gsd_m, searched, xyxy_px, score, class_id, feature_xy_px, descriptors, width, legible = row
+        _, _, fault, _, gsd_m, searched, found, green, xy_px, descriptors, width, legible, thumbnail = row
         read = np.frombuffer
-        return Look(
-            Request(index, np.array(json.loads(searched)), gsd_m),
-            fault,
-            Detections(read(xyxy_px, "<f4").reshape(-1, 4), read(score, "<f4"), read(class_id, "<i2")),
-            Features(read(feature_xy_px, "<f4").reshape(-1, 2), read(descriptors, "u1").reshape(-1, width)),
-            shapely.from_wkb(legible),
-        )
+        features = Features(read(xy_px, "<f4").reshape(-1, 2), read(descriptors, "u1").reshape(-1, width))
+        request = Request(index, np.array(json.loads(searched)), gsd_m)
+        return Look(request, fault, _unpacked(found), _unpacked(green), features, shapely.from_wkb(legible), thumbnail)
+
+    def thumbnail(self, recording: str, index: int) -> bytes:
+        query = "SELECT thumbnail_jpeg FROM frames WHERE recording = ? AND frame = ?"
+        return self._database.execute(query, (recording, index)).fetchone()[0]
+
+    def change_model(
+        self,
+        found: dict[tuple[str, int], tuple[Detections, Detections]],
+        digests: dict[str, str],
+        facts: dict[str, Any],
+    ) -> None:
+        """In one transaction: each frame's new plants and green, and the new digest of each recording."""
+        rows = ((_packed(plants), _packed(green), *frame) for frame, (plants, green) in found.items())
+        with self._database as database:
+            database.executemany("UPDATE frames SET detections = ?, green = ? WHERE recording = ? AND frame = ?", rows)
+            for old, new in digests.items():
+                database.execute("UPDATE OR REPLACE frames SET recording = ? WHERE recording = ?", (new, old))
+                database.execute("UPDATE OR REPLACE recordings SET digest = ? WHERE digest = ?", (new, old))
+            self._revise(facts)
+
+    def corrections(self) -> list[tuple[int, dict[str, Any]]]:
+        rows = self._database.execute("SELECT * FROM corrections ORDER BY id")
+        return [(number, json.loads(text)) for number, text in rows]
+
+    def add_correction(self, about: dict[str, Any]) -> int:
+        with self._database:
+            self._revise({})
+            return (
+                self._database.execute("INSERT INTO corrections VALUES (NULL, ?)", (json.dumps(about),)).lastrowid or 0
+            )
+
+    def remove_correction(self, number: int) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM corrections WHERE id = ?", (number,))
+            self._revise({})
+
+    @property
+    def revision(self) -> int:
+        """Rises with each change to a finished run. Files that were written at another are out of date."""
+        row = self._database.execute("SELECT json FROM facts WHERE name = 'revision'").fetchone()
+        return int(row[0]) if row else 0
+
+    def _revise(self, facts: dict[str, Any]) -> None:
+        self._note(facts | {"revision": self.revision + 1})
 
     def pictures(self) -> dict[tuple[str, int], str | None]:
         rows = self._database.execute("SELECT recording, frame, picture FROM frames")
@@ -158,22 +201,30 @@ class Journal:
 
         Frames of any recording outside `digests` are forgotten, unless a live run goes on: it has no other copy.
         """
-        scene = placement.scene
-        grids = {name: grid for name in ("relief", "model") if (grid := getattr(scene.terrain, name))}
-        arrays = {name: array for name, array in vars(placement).items() if name != "scene"}
-        arrays |= {"recording": scene.recording, **vars(scene.poses)}
-        arrays |= {f"{name}_heights_m": grid.heights_m for name, grid in grids.items()}
-        terrain = {name: {"origin_m": g.origin_m.tolist(), "spacing_m": g.spacing_m} for name, g in grids.items()}
         with self._database:
-            self._database.execute("DELETE FROM arrays")
-            self._database.executemany("INSERT INTO arrays VALUES (?, ?)", ((n, _npy(a)) for n, a in arrays.items()))
             for table in () if facts["live"] else ("frames", "live"):
                 others = f"DELETE FROM {table} WHERE recording NOT IN (SELECT value FROM json_each(?))"
                 self._database.execute(others, (json.dumps([*digests, NO_RECORDING]),))
             self._database.execute("DELETE FROM recordings")
             rows = ((digest, json.dumps(about), _npy(track)) for digest, (about, track) in recordings.items())
             self._database.executemany("INSERT INTO recordings VALUES (?, ?, ?)", rows)
-            self._note(facts | {"cameras": [asdict(camera) for camera in scene.cameras], "terrain": terrain})
+            self._place(placement, facts)
+
+    def move(self, placement: Placement, facts: dict[str, Any]) -> None:
+        """Store new poses for the same frames."""
+        with self._database:
+            self._place(placement, facts)
+
+    def _place(self, placement: Placement, facts: dict[str, Any]) -> None:
+        scene = placement.scene
+        grids = {name: grid for name in ("relief", "model") if (grid := getattr(scene.terrain, name))}
+        arrays = {name: array for name, array in vars(placement).items() if name != "scene"}
+        arrays |= {"recording": scene.recording, **vars(scene.poses)}
+        arrays |= {f"{name}_heights_m": grid.heights_m for name, grid in grids.items()}
+        terrain = {name: {"origin_m": g.origin_m.tolist(), "spacing_m": g.spacing_m} for name, g in grids.items()}
+        self._database.execute("DELETE FROM arrays")
+        self._database.executemany("INSERT INTO arrays VALUES (?, ?)", ((n, _npy(a)) for n, a in arrays.items()))
+        self._revise(facts | {"cameras": [asdict(camera) for camera in scene.cameras], "terrain": terrain})
 
     def placement(self) -> Placement | None:
         """None until a run has been finished."""
@@ -197,6 +248,15 @@ class Journal:
     def _note(self, facts: dict[str, Any]) -> None:
         rows = ((name, json.dumps(value)) for name, value in facts.items())
         self._database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+
+def _packed(found: Detections) -> bytes:
+    return np.rec.fromarrays([found.xyxy_px, found.score, found.class_id], _BOX).tobytes()
+
+
+def _unpacked(blob: bytes) -> Detections:
+    boxes = np.frombuffer(blob, _BOX)
+    return Detections(boxes["xyxy_px"].copy(), boxes["score"].copy(), boxes["class_id"].copy())
 
 
 def _npy(array: np.ndarray) -> bytes:

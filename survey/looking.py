@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 import shapely
 from PIL import Image
@@ -16,6 +17,7 @@ from weedscout.stream.recording import Recording
 from weedscout.survey.legibility import judge
 
 PREVIEW_SIDE_PX = 1600
+THUMBNAIL_STEP_PX = 16
 NO_DATA = "without data"
 RIM_M = 0.08  # a plant this near the edge of the search is cut, so that ground is left to another frame
 
@@ -31,9 +33,11 @@ class Request:
 class Look:
     request: Request
     fault: str  # why the frame shows nothing; empty if it does
-    detections: Detections
-    features: Features
+    detections: Detections = field(default_factory=Detections.empty)
+    green: Detections = field(default_factory=Detections.empty)  # that no detection explains
+    features: Features = field(default_factory=Features.empty)
     legible_px: shapely.Geometry | None = None  # if not all of the picture is
+    thumbnail_jpeg: bytes = b""
 
     def counted_px(self) -> shapely.Geometry:
         """The part of the picture in which ground counts as seen."""
@@ -61,7 +65,7 @@ def look_at(recording: Recording, requests: Sequence[Request], detector: Detecto
         picture.index: look_at_picture(picture, by_index[picture.index], recording.kind, detector)
         for picture in recording.frames.read(list(by_index))
     }
-    return [answers.get(r.index) or (Look(r, "damaged", Detections.empty(), Features.empty()), None) for r in requests]
+    return [answers.get(r.index) or (Look(r, "damaged"), None) for r in requests]
 
 
 def look_at_picture(picture: Picture, request: Request, kind: str, detector: Detector) -> Answer:
@@ -74,10 +78,23 @@ def _look(picture: Picture, request: Request, kind: str, detector: Detector) -> 
     parts = [part for part in (picture.shown_px, legibility.part_px) if part is not None]
     legible_px = shapely.intersection_all(parts) if parts else None
     if fault := NO_DATA if picture.shown_px is not None and picture.shown_px.is_empty else legibility.fault:
-        return Look(request, fault, Detections.empty(), Features.empty())
+        return Look(request, fault)
     features = Features.empty() if kind == "mosaic" else find_features(picture.rgb, kind == "video")
-    found = detector.detect(picture.rgb, request.gsd_m, request.search_xyxy_px, kind == "video")
-    return Look(request, "", found, features, legible_px)
+    found, green = search(picture.rgb, request, kind, detector)
+    return Look(request, "", found, green, features, legible_px, _thumbnail(picture.rgb))
+
+
+def search(rgb: np.ndarray, request: Request, kind: str, detector: Detector) -> tuple[Detections, Detections]:
+    """The plants, and the green that they leave unexplained."""
+    found = detector.detect(rgb, request.gsd_m, request.search_xyxy_px, kind == "video")
+    return found, detector.unexplained(rgb, found, request.gsd_m, request.search_xyxy_px)
+
+
+def _thumbnail(rgb: np.ndarray) -> bytes:
+    width, height = np.maximum(np.array(rgb.shape[1::-1]) // THUMBNAIL_STEP_PX, 1)
+    sampled = cv2.resize(rgb, (3 * width, 3 * height))  # averaging every pixel takes five times as long
+    small = cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
 
 
 def _keepsake(picture: Picture, is_video: bool) -> Keepsake:

@@ -1,24 +1,25 @@
 """Every file of a run, derived from its journal alone."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from weedscout.errors import RunError
+from weedscout.errors import FieldError, RunError, SettingError
 from weedscout.files import written_whole
 from weedscout.geo import layers
 from weedscout.geo.density import measure_density
 from weedscout.survey.fieldmap import FieldMap
-from weedscout.survey.findings_file import Evidence, write_findings
-from weedscout.survey.folder import FINDINGS, PRESCRIPTION, REPORT, SUMMARY
+from weedscout.survey.findings_file import Evidence, Sightings, write_findings
+from weedscout.survey.folder import FINDINGS, OVERVIEW, PRESCRIPTION, REPORT, SUMMARY
+from weedscout.survey.imagery import write_overview
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.report.page import write_report
 from weedscout.survey.report.samples import cut_samples
 from weedscout.survey.spray_job import SprayJob
-from weedscout.survey.summary import summarise
+from weedscout.survey.summary import NO_PRESCRIPTION, summarise
 
 
 def finished_placement(folder: Path, journal: Journal) -> Placement:
@@ -27,24 +28,40 @@ def finished_placement(folder: Path, journal: Journal) -> Placement:
     return placement
 
 
-def write_outputs(folder: Path, mapped: FieldMap) -> None:
-    card, map_frame, cell_m = mapped.card, mapped.map_frame, mapped.facts["settings"]["cell_m"]
-    with ThreadPoolExecutor(1) as pool:
-        cutting = pool.submit(cut_samples, folder, mapped)
+def write_outputs(journal: Journal, mapped: FieldMap) -> None:
+    folder, card, viewpoints = journal.folder, mapped.card, mapped.viewpoints
+    map_frame, cell_m = viewpoints.map_frame, mapped.facts["settings"]["cell_m"]
+    summary = summarise(mapped)
+    summary["revision"] = journal.revision
+    with ThreadPoolExecutor(2) as pool:
+        cutting = pool.submit(cut_samples, mapped)
+        painting = (folder / OVERVIEW).exists() or pool.submit(write_overview, folder / OVERVIEW, viewpoints, journal)
         inside = mapped.plants[mapped.in_field]
-        density = measure_density(mapped.field, mapped.seen, inside, card.classes, card.class_is_weed, cell_m)
+        density = measure_density(
+            mapped.field, mapped.seen, inside, mapped.green, card.classes, card.class_is_weed, cell_m
+        )
         layers.write_density_cells(folder / "density.geojson", density, map_frame)
         layers.write_density_raster(folder / "density.tif", density, map_frame)
         layers.write_plants(folder / "plants.gpkg", mapped.plants.xy_m, _plant_columns(mapped), map_frame)
-        findings = mapped.findings(density)
-        job = SprayJob(findings, mapped.order, mapped.rules) if mapped.order.rate_l_ha else None
-        figures = job.write(folder / PRESCRIPTION) if job else None
-        track_m = mapped.scene.poses.position_m[mapped.views.frames, :2]
+        findings, job = mapped.findings(density), None
+        try:
+            job = SprayJob(findings, mapped.order, mapped.rules) if mapped.order.rate_l_ha else None
+            summary["prescription"] = job and job.write(folder / PRESCRIPTION)
+        except (FieldError, SettingError) as refusal:  # a correction may break a limit that the last order set
+            job = None
+            (folder / PRESCRIPTION).unlink(missing_ok=True)
+            summary["warnings"].insert(0, f"{NO_PRESCRIPTION} {refusal}")
+        track_m = viewpoints.scene.poses.position_m[viewpoints.views.frames, :2]
         evidence = Evidence(weeds_per_m2=density.weeds_per_m2, track_m=track_m, samples=cutting.result())
-    write_findings(folder / FINDINGS, findings, evidence)
-    summary = summarise(mapped) | {"prescription": figures}
-    write_report(folder / REPORT, summary, findings, evidence, mapped.order, job)
+        write_findings(folder / FINDINGS, findings, evidence, Sightings(card, mapped.plants, mapped.green))
+        write_report(folder / REPORT, summary, findings, evidence, mapped.order, job)
+        if isinstance(painting, Future):
+            painting.result()
     write_summary(folder, summary)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / SUMMARY).read_bytes())
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
@@ -54,16 +71,22 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
 
 
 def _plant_columns(mapped: FieldMap) -> dict[str, np.ndarray]:
-    plants = mapped.plants
+    plants, viewpoints = mapped.plants, mapped.viewpoints
+    frames = viewpoints.views.frames
+    images = [viewpoints.file(frame).replace("\\", "/").rpartition("/")[2] for frame in frames.tolist()]
     x, y = (plants.xy_px.astype(float) - 0.5).round(1).T  # users count from the first pixel's centre
     return {
         "label": mapped.card.labels(plants.class_id),
         "species": mapped.card.species(plants.class_id),
         "score": plants.score.astype(float).round(3),
         "size_m": plants.size_m.astype(float).round(3),
-        "error_m": mapped.views.absolute_error_m[plants.view].round(2),
+        "error_m": viewpoints.views.absolute_error_m[plants.view].round(2),
         "in_field": mapped.in_field,
-        **{name: values[plants.view] for name, values in mapped.view_sources.items()},
+        "doubtful": mapped.is_doubtful,
+        "checked": plants.is_checked,
+        "image": np.array(images, object)[plants.view],
+        "time_s": viewpoints.placement.time_s[frames].round(3)[plants.view],
+        "frame": np.array([viewpoints.kept_as(frame) for frame in frames.tolist()], object)[plants.view],
         "x": x,
         "y": y,
     }

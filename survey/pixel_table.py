@@ -30,7 +30,7 @@ def find_pixels(
     table: Table, files: Sequence[Sequence[str]], scene: Scene, time_s: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's frame, and its pixel measured from the picture's corner. `files` lists each recording's paths."""
-    starts = np.searchsorted(scene.recording, np.arange(len(files) + 1))
+    starts = scene.first_frame(np.arange(len(files) + 1))
     spans: list[tuple[str, int, int]] = []
     for paths, start, stop in zip(files, starts, starts[1:], strict=False):
         each = (stop - start) // len(paths)

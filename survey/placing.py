@@ -14,9 +14,10 @@ from weedscout.geo.alignment.priors import GNSS
 from weedscout.geo.alignment.unknowns import Bias
 from weedscout.survey.covering import Covering
 from weedscout.survey.fitness import Limits
+from weedscout.survey.flight import Flight
 from weedscout.survey.journal import Placement
 from weedscout.survey.looking import NO_DATA
-from weedscout.survey.markers import Markers
+from weedscout.survey.markers import NO_MARKERS, Markers, listed_markers
 from weedscout.survey.scanning import Scanner
 from weedscout.survey.settings import Settings
 
@@ -28,27 +29,41 @@ def place_frames(
 ) -> tuple[Placement, dict[str, Any]]:
     """Also gives what was learnt on the way, for the journal."""
     flight = scanner.flight
-    markers = Markers(settings.control, flight)
-    has_own_rtk = settings.gnss != "rtk" and all(recording.has_rtk_fix for recording in flight.recordings)
-    gnss = GNSS["own rtk" if has_own_rtk else settings.gnss]
-    aligner = Aligner(flight.scene, flight.logged, gnss, markers.control, pool.map)
+    markers = Markers(
+        flight, scanner.digests, scanner.journal, listed_markers(settings.control, flight, scanner.digests)
+    )
+    aligner = make_aligner(flight, settings.gnss, markers, pool)
     covering = Covering(scanner, aligner, limits)
     covering.run(required=markers.control.frames)
 
-    control, accuracy, views = markers.check(aligner), aligner.accuracy(), covering.views()
-    rows = np.searchsorted(aligner.frames, views)
+    views = covering.views()
+    errors, learnt = judge_alignment(aligner, markers, views)
     placement = Placement(
         scene=flight.scene,
         time_s=flight.logged.time_s,
         is_located=covering.is_located(),
         view_frames=views,
         view_part_px_wkb=shapely.to_wkb(covering.counted_px(views), hex=True).astype(bytes),
-        view_block=aligner.blocks(views),
-        view_is_tied=aligner.is_tied(views),
-        view_absolute_error_m=accuracy.absolute_m[rows],
-        view_relative_error_m=accuracy.relative_m[rows],
-        view_narrowest_error_m=accuracy.narrowest_m[rows],
+        **errors,
     )
+    return placement, learnt | {"rejected_frames": covering.rejected(), "unfit_frames": covering.unfit()}
+
+
+def make_aligner(flight: Flight, gnss: str, markers: Markers, pool: Executor) -> Aligner:
+    has_own_rtk = gnss != "rtk" and all(recording.has_rtk_fix for recording in flight.recordings)
+    return Aligner(flight.scene, flight.logged, GNSS["own rtk" if has_own_rtk else gnss], markers.control, pool.map)
+
+
+def judge_alignment(aligner: Aligner, markers: Markers, views: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    """How well each view is placed, for the placement; and what was learnt, for the journal."""
+    learnt, accuracy, rows = markers.check(aligner), aligner.accuracy(), np.searchsorted(aligner.frames, views)
+    errors = {
+        "view_block": aligner.blocks(views),
+        "view_is_tied": aligner.is_tied(views),
+        "view_absolute_error_m": accuracy.absolute_m[rows],
+        "view_relative_error_m": accuracy.relative_m[rows],
+        "view_narrowest_error_m": accuracy.narrowest_m[rows],
+    }
     estimates = [
         {
             "lag_s": bias[Bias.LAG_S],
@@ -57,14 +72,11 @@ def place_frames(
             "hfov_sd_deg": np.degrees(np.sin(np.radians(camera.hfov_deg)) * bias_sd[Bias.LOG_FOCAL]),
             "distortion_k1": camera.distortion[0],
         }
-        for camera, bias, bias_sd in zip(flight.scene.cameras, aligner.unknowns.bias, accuracy.bias_sd, strict=True)
+        for camera, bias, bias_sd in zip(aligner.scene.cameras, aligner.unknowns.bias, accuracy.bias_sd, strict=True)
     ]
-    return placement, {
+    return errors, learnt | {
         "estimates": [{name: round(float(value), 3) for name, value in each.items()} for each in estimates],
-        "rejected_frames": covering.rejected(),
-        "unfit_frames": covering.unfit(),
         "tie_misfit_m": accuracy.tie_misfit_m,
-        "control": control,
     }
 
 
@@ -110,5 +122,5 @@ def place_windows(scanner: Scanner, limits: Limits, settings: Settings) -> tuple
         view_relative_error_m=np.full(len(views), MOSAIC_WARP_M),
         view_narrowest_error_m=np.zeros(len(views)),
     )
-    learnt = {"rejected_frames": dict(rejected), "unfit_frames": {}, "tie_misfit_m": None, "control": None}
+    learnt = {"rejected_frames": dict(rejected), "unfit_frames": {}, "tie_misfit_m": None, **NO_MARKERS}
     return placement, learnt | {"estimates": [{} for _ in flight.recordings]}

@@ -15,11 +15,11 @@ from weedscout.survey.findings_file import read_findings
 from weedscout.survey.folder import FINDINGS, PRESCRIPTION, REPORT
 from weedscout.survey.journal import open_journal
 from weedscout.survey.order import NOTHING_TO_SET_BACK, QUANTITIES, Order
-from weedscout.survey.outputs import write_summary
+from weedscout.survey.outputs import read_summary, write_summary
 from weedscout.survey.report.page import write_report
-from weedscout.survey.run import Run, ready_to_spray
+from weedscout.survey.run import Run, up_to_date
 from weedscout.survey.spray_job import SprayJob
-from weedscout.survey.summary import UNDONE
+from weedscout.survey.summary import NO_PRESCRIPTION, UNDONE
 
 # These describe the field and the machine, and hold until they are changed. The rest describe one job.
 LASTING = (
@@ -48,9 +48,9 @@ def prescribe(
 
     `options` are the fields of `Order`. `reset` forgets what earlier calls left, and `dry_run` writes nothing.
     """
-    run = ready_to_spray(run)
+    run = up_to_date(run)
     with open_journal(run.folder, write=not dry_run) as journal:
-        facts, summary = journal.facts(), run.summary
+        facts, summary = journal.facts(), read_summary(run.folder)
         last = (Order.of_map if reset else Order.of_run)(facts["settings"])
         options = {name: value for name, value in options.items() if value is not None}
         if "units" not in options and Order.of_run(facts["settings"]).units == "us":
@@ -60,13 +60,13 @@ def prescribe(
         setback_m = _setback_m(order, areas, facts["settings"], as_paths(exclude))
         areas = areas.adding(as_paths(exclude), as_paths(always), setback_m)
         findings, evidence = read_findings(run.folder / FINDINGS)
-        job = SprayJob(findings, order, rules_of(order, areas, facts))
+        job = SprayJob(findings, order, rules_of(order, areas, findings.drawn, facts))
         if dry_run:
             return job.figures
         figures = job.write(run.folder / PRESCRIPTION)
         settings = facts["settings"] | {"prescribed": asdict(order)}
         journal.note({"areas": asdict(areas), "settings": settings, "is_undone": False})
-        warnings = [warning for warning in summary["warnings"] if warning != UNDONE]
+        warnings = [warning for warning in summary["warnings"] if not warning.startswith((UNDONE, NO_PRESCRIPTION))]
         summary |= {"prescription": figures, "excluded_ha": figures["excluded_ha"], "warnings": warnings}
         write_report(run.folder / REPORT, summary, findings, evidence, order, job)
         write_summary(run.folder, summary)

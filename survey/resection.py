@@ -21,7 +21,7 @@ MAX_MISFIT_WORKING_PX = 4
 def place_photos(frames: np.ndarray, placement: Placement, recordings: list[dict[str, Any]], journal: Journal) -> None:
     """Changes `placement` in memory. A photo that is gone, or matches nothing, stays unlocated."""
     scene, views = placement.scene, placement.view_frames
-    index = np.arange(len(scene.poses)) - np.searchsorted(scene.recording, scene.recording)
+    index = np.arange(len(scene.poses)) - scene.first_frame(scene.recording)
     frames = frames[np.array([recordings[number]["kind"] == "photos" for number in scene.recording[frames]], bool)]
     outlines = scene.footprints(views) if len(frames) else None
     for frame, footprint in zip(frames.tolist(), scene.footprints(frames), strict=True):

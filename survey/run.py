@@ -8,13 +8,14 @@ import geopandas as gpd
 
 from weedscout.errors import RunError
 from weedscout.survey.fieldmap import read_field_map
-from weedscout.survey.folder import FINDINGS, PRESCRIPTION, SUMMARY
-from weedscout.survey.journal import open_journal
-from weedscout.survey.outputs import finished_placement, write_outputs
+from weedscout.survey.folder import FINDINGS, OVERVIEW, PRESCRIPTION, SUMMARY
+from weedscout.survey.journal import Journal, open_journal
+from weedscout.survey.outputs import finished_placement, read_summary, write_outputs
+from weedscout.survey.readjusting import adjust_again, has_new_markers
 
 
 class Run:
-    """Each property reads its file anew. Layers are in WGS 84."""
+    """Each property reads its file anew, once that includes every correction. Layers are in WGS 84."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -44,19 +45,32 @@ class Run:
     def rebuild(self) -> None:
         """Write every output again from the journal. It needs neither the card nor the model."""
         with open_journal(self.folder, write=True) as journal:
-            write_outputs(
-                self.folder, read_field_map(journal, finished_placement(self.folder, journal), journal.facts())
-            )
+            rebuild(journal)
 
     def _file(self, name: str) -> Path:
+        if is_out_of_date(self.folder):
+            self.rebuild()
         if not (path := self.folder / name).is_file():
             raise RunError(f"{path}: is missing. Run.rebuild() writes it again from the journal.")
         return path
 
 
-def ready_to_spray(run: Run | str | Path) -> Run:
-    """With the files that prescribing reads. They follow from the journal, so any that is missing is written again."""
+def rebuild(journal: Journal) -> None:
+    placement = finished_placement(journal.folder, journal)
+    if has_new_markers(journal):
+        placement = adjust_again(journal, placement)
+    write_outputs(journal, read_field_map(journal, placement, journal.facts()))
+
+
+def is_out_of_date(folder: Path) -> bool:
+    """Whether the run has been corrected since its files were written."""
+    with open_journal(folder) as journal:
+        return (folder / SUMMARY).is_file() and read_summary(folder)["revision"] != journal.revision
+
+
+def up_to_date(run: Run | str | Path) -> Run:
+    """Its files follow from the journal, so they are written again if one that is needed is missing, or is old."""
     run = run if isinstance(run, Run) else Run(run)
-    if not all((run.folder / name).is_file() for name in (SUMMARY, FINDINGS)):
+    if is_out_of_date(run.folder) or not all((run.folder / name).is_file() for name in (SUMMARY, FINDINGS, OVERVIEW)):
         run.rebuild()
     return run

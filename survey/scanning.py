@@ -13,7 +13,7 @@ from weedscout.files import written_whole
 from weedscout.models.detector import Detector
 from weedscout.stream.recording import Recording
 from weedscout.survey.flight import Flight
-from weedscout.survey.journal import Journal
+from weedscout.survey.journal import Journal, for_model
 from weedscout.survey.looking import Answer, Keepsake, Look, Request
 from weedscout.survey.workers import Workers
 
@@ -28,14 +28,14 @@ def digest(recording: Recording, detector: Detector) -> str:
     """Changes when the files or the model do. Reading whole videos would take longer than mapping them."""
     if recording.stored_as:
         return recording.stored_as
-    digest = hashlib.sha256(detector.digest.encode())
+    digest = hashlib.sha256()
     for path in recording.files:
         with path.open("rb") as file:
             size = path.stat().st_size
             for offset in (0, size // 2, max(0, size - DIGEST_BYTES)):
                 file.seek(offset)
                 digest.update(f"{path.name} {size}".encode(errors="replace") + file.read(DIGEST_BYTES))
-    return digest.hexdigest()[:16]
+    return for_model(digest.hexdigest(), detector.digest)
 
 
 def is_same_scale(gsd_m: np.ndarray | float, other_gsd_m: np.ndarray | float) -> np.ndarray:

@@ -12,6 +12,9 @@ from weedscout.survey.fieldmap import FieldMap
 from weedscout.survey.journal import FORMAT_VERSION
 
 NEGLIGIBLE_UNSEEN_SHARE = 0.01
+LOST_ON_SHARE = 0.1
+LOST_WITH_DOUBTFUL_SHARE, FEW_CROP_PLANTS = 0.6, 20
+NO_PRESCRIPTION = "There is no prescription."
 UNDONE = (
     "Mapping again undid `weedscout prescribe`: its areas and setback are kept, and its other options are not. "
     "Repeat it before exporting."
@@ -20,21 +23,27 @@ UNDONE = (
 
 def summarise(mapped: FieldMap) -> dict[str, Any]:
     facts, field_m2 = mapped.facts, mapped.field.area
-    unseen_share = max(1 - mapped.seen.area / field_m2, 0)
-    is_whole = mapped.has_boundary and unseen_share < NEGLIGIBLE_UNSEEN_SHARE
-    model = {name: facts["model"][name] for name in ("name", "classes", "crop_classes", "credits")}
+    unseen_share, views = max(1 - mapped.seen.area / field_m2, 0), mapped.viewpoints.views
+    missed_share = unseen_share - mapped.unexplained.area / field_m2
+    is_whole = mapped.has_boundary and missed_share < NEGLIGIBLE_UNSEEN_SHARE
+    model = {name: getattr(mapped.card, name) for name in ("name", "classes", "crop_classes", "credits")}
+    lost = _lost(mapped)
     return {
         "format_version": FORMAT_VERSION,
         "weedscout_version": weedscout.__version__,
         "synthetic": facts["synthetic"],
         "partial": bool(facts["losses"] or (facts["skipped"] and not is_whole)),
+        "model_is_lost": bool(lost),
         "live": facts.get("live"),
         "field_ha": round(field_m2 / 1e4, 4),
         "seen_ha": round(mapped.seen.area / 1e4, 4),
         "unseen_ha": round(unseen_share * field_m2 / 1e4, 4),
+        "unexplained_ha": round(mapped.unexplained.area / 1e4, 4),
         "excluded_ha": round(excluded_m2(mapped.field, mapped.rules) / 1e4, 4),
         "weeds": int((mapped.is_weed & mapped.in_field).sum()),
         "crop_plants": int((~mapped.is_weed & mapped.in_field).sum()),
+        "doubtful_plants": int((mapped.is_doubtful & mapped.in_field).sum()),
+        "corrections": dict(Counter(correction.kind for correction in mapped.corrections)),
         "gsd_m": round(float(np.median(mapped.gsd_m)), 5),
         "smallest_weed_m": round(mapped.card.smallest_weed_m(float(mapped.gsd_m.max())), 3),
         "position_error": {
@@ -45,26 +54,41 @@ def summarise(mapped: FieldMap) -> dict[str, Any]:
         },
         "prescription": None,
         "frames": {
-            "used": len(mapped.views.frames),
-            "tied": int(mapped.views.is_tied.sum()),
+            "used": len(views.frames),
+            "tied": int(views.is_tied.sum()),
             "rejected": facts["rejected_frames"],
             "unfit": facts["unfit_frames"],
         },
-        "crs": f"EPSG:{mapped.map_frame.epsg}",
+        "crs": f"EPSG:{mapped.viewpoints.map_frame.epsg}",
         "inputs": facts["recordings"],
         "files_passed_over": facts["passed_over"],
-        "model": model | {"sha256": facts["model_sha256"]},
+        "model": model | {"sha256": facts["model_sha256"], "taught_from": facts["taught_from"]},
         "settings": {name: value for name, value in facts["settings"].items() if name != "prescribed"},
-        "warnings": [*facts["losses"], *facts["skipped"], *facts["warnings"], *_advice(mapped, unseen_share)],
+        "warnings": [*lost, *facts["losses"], *facts["skipped"], *facts["warnings"], *_advice(mapped, missed_share)],
     }
 
 
+def _lost(mapped: FieldMap) -> list[str]:
+    """Signs that the model does not know this field."""
+    signs, is_crop = [], ~mapped.is_weed & mapped.in_field
+    if (share := mapped.unexplained.area / (mapped.unexplained.area + mapped.seen.area)) >= LOST_ON_SHARE:
+        signs.append(f"{share:.0%} of the filmed field has green that it cannot explain, and is not called clean")
+    if is_crop.sum() >= FEW_CROP_PLANTS and (share := mapped.is_doubtful[is_crop].mean()) >= LOST_WITH_DOUBTFUL_SHARE:
+        signs.append(f"it doubts {share:.0%} of the plants that it calls crop")
+    remedy = "Answer its questions in `weedscout view`, and then run `weedscout teach`."
+    return [f"The {mapped.card.name} model does not know this field: {'; '.join(signs)}. {remedy}"] * bool(signs)
+
+
 def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
-    advice, settings, is_tied = [], mapped.facts["settings"], mapped.views.is_tied
+    advice, settings, is_tied = [], mapped.facts["settings"], mapped.viewpoints.views.is_tied
     if mapped.facts["synthetic"]:
         advice.append("This flight is synthetic: its field, plants and telemetry were drawn by weedscout.")
     if not mapped.has_boundary:
         advice.append("No boundary was given, so the field is the ground that was seen, and gaps in it are left out.")
+    if mapped.drawn.boundary:
+        advice.append(
+            f"The boundary was drawn on the imagery, so it may lie {mapped.absolute_error_m:.2g} m from the real one."
+        )
     if unseen_share >= NEGLIGIBLE_UNSEEN_SHARE:
         reasons = Counter(mapped.facts["rejected_frames"]) | Counter(mapped.facts["unfit_frames"])
         rejected = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
@@ -79,7 +103,7 @@ def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
         )
     if mapped.facts.get("is_undone"):
         advice.append(UNDONE)
-    if settings["gnss"] != "rtk" and not settings["control"]:
+    if settings["gnss"] != "rtk" and not mapped.facts["control"]:
         advice.append(
             "The map may be metres from the sprayer's position, so the spray buffer is wide. Surveyed markers "
             "(--control) narrow it, as does --gnss rtk if drone and sprayer share one correction source."

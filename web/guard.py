@@ -1,16 +1,25 @@
 """Turning strangers and oversized requests away before any route sees them."""
 
 import hmac
+import socket
 
 from starlette.datastructures import URL, Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from weedscout.errors import ServerError
 from weedscout.stream.live.address import is_loopback
 
 MAX_JSON_BYTES = 8 << 20
 MAX_BODY_BYTES = 64 << 20  # a part of an upload, or an image
-_OPEN_PATHS = "/docs", "/openapi.json", "/static-offline-docs/", "/healthz"
+_OPEN_PATHS = "/docs", "/openapi.json", "/static-offline-docs/", "/healthz", "/page/"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise ServerError(f"Cannot listen on {host}, port {port} ({error}). Give another --port.") from error
 
 
 class Guard:
@@ -23,7 +32,7 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
-        if not scope["path"].startswith(_OPEN_PATHS):
+        if scope["path"] != "/" and not scope["path"].startswith(_OPEN_PATHS):
             if not self._token and not _is_local(scope, headers):
                 return _error(403, "This server has no token, so it answers only programs on its own machine.")
             scheme, _, given = headers.get("authorization", "").partition(" ")

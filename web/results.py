@@ -1,9 +1,14 @@
 """A run's files, as callers may fetch them."""
 
 import io
+import mimetypes
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from fastapi.responses import StreamingResponse
+
+from weedscout.web.jobs import NotFoundError
 
 PIECE_BYTES = 4 << 20
 
@@ -11,6 +16,18 @@ PIECE_BYTES = 4 << 20
 def list_results(run: Path) -> list[str]:
     paths = (path.relative_to(run) for path in sorted(run.rglob("[!.]*")) if path.is_file())
     return [path.as_posix() for path in paths if path.parts[0] != "repaired"]  # that is a copy of the input
+
+
+def file_answer(run: Path, name: str) -> StreamingResponse:
+    if (
+        "\0" in name
+        or len(name) > 200
+        or not (file := (run / name).resolve()).is_relative_to(run)
+        or not file.is_file()
+    ):
+        raise NotFoundError("The run has no such file.")
+    media_type = mimetypes.guess_type(file)[0] or "application/octet-stream"
+    return StreamingResponse(pieces(file), 200, {"Cache-Control": "no-store"}, media_type)
 
 
 def pieces(path: Path) -> Iterator[bytes]:

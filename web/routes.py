@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import mimetypes
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +13,15 @@ from typing import Annotated, Any
 import fastapi
 from fastapi import APIRouter, Body, Depends, FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 import weedscout
-from weedscout.errors import BusyError, WeedscoutError
+from weedscout.errors import BusyError
 from weedscout.web import results
+from weedscout.web.answers import answer_errors
 from weedscout.web.guard import MAX_BODY_BYTES, Guard
 from weedscout.web.jobs import (
     FILE_OPTIONS,
@@ -35,25 +34,16 @@ from weedscout.web.jobs import (
     Job,
     JobRunner,
     NotFoundError,
-    UnavailableError,
 )
 from weedscout.web.metrics import JobMetrics
-from weedscout.web.policy import ForbiddenError, Policy
-from weedscout.web.uploads import SUFFIXES, TooLargeError, Uploads
+from weedscout.web.policy import Policy
+from weedscout.web.run_routes import Workbenches, add_page, run_routes
+from weedscout.web.uploads import SUFFIXES, Uploads
 
 EVENT_POLL_S = 0.05
 KEEP_ALIVE_S = 10
 # Together they leave room for stops, fixes and the replicas' reports, which share the server's requests.
 MAX_BODIES_AT_ONCE, MAX_FOLLOWERS = 16, 128
-_STATUSES = {
-    WeedscoutError: 400,
-    ForbiddenError: 403,
-    NotFoundError: 404,
-    ConflictError: 409,
-    TooLargeError: 413,
-    BusyError: 429,
-    UnavailableError: 503,
-}
 _BYTES = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
 Id = Annotated[str, fastapi.Path(pattern=ID_PATTERN)]
 
@@ -87,15 +77,15 @@ def build_api(runner: JobRunner, policy: Policy) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},  # or the page would send the API to a public validator
     )
     api.add_middleware(Guard, token=policy.token)
-    for error, status in _STATUSES.items():
-        api.add_exception_handler(error, _answer_with(status))
-    api.add_exception_handler(RequestValidationError, _answer_invalid)
+    answer_errors(api, policy.storage)
+    add_page(api)
     uploads = Uploads(policy.storage, policy.max_upload_gb * 1e9)
     bearer = [Depends(HTTPBearer(auto_error=False))]  # for the docs; the guard checks it
     for router in (
         _uploads(runner, uploads),
         _jobs(runner, policy, uploads),
         _results(runner),
+        run_routes(runner, Workbenches(runner), policy.storage),
         _server(runner, policy),
     ):
         api.include_router(router, dependencies=bearer)
@@ -210,16 +200,7 @@ def _results(runner: JobRunner) -> APIRouter:
     @router.get("/files/{path:path}", response_class=StreamingResponse)
     def get_file(job_id: Id, path: str) -> StreamingResponse:
         """One file of the run. A feed has density.geojson and latest.jpg while it flies."""
-        run = runner.run_folder(job_id)
-        if (
-            "\0" in path
-            or len(path) > 200
-            or not (file := (run / path).resolve()).is_relative_to(run)
-            or not file.is_file()
-        ):
-            raise NotFoundError("The run has no such file.")
-        media_type = mimetypes.guess_type(file)[0] or "application/octet-stream"
-        return StreamingResponse(results.pieces(file), 200, {"Cache-Control": "no-store"}, media_type)
+        return results.file_answer(runner.run_folder(job_id), path)
 
     @router.get("/run.zip", response_class=StreamingResponse)
     def get_run(job_id: Id) -> StreamingResponse:
@@ -284,14 +265,3 @@ async def _events(runner: JobRunner, job_id: str) -> AsyncIterator[str]:
             yield f"event: job\ndata: {job.model_dump_json()}\n\n"
         if not job.has_ended:
             await asyncio.sleep(EVENT_POLL_S)
-
-
-def _answer_with(status: int) -> Callable[[Request, Exception], Response]:
-    return lambda request, error: JSONResponse({"detail": str(error)}, status)
-
-
-def _answer_invalid(request: Request, error: Exception) -> Response:
-    """FastAPI's own answer repeats the request, camera passwords included."""
-    assert isinstance(error, RequestValidationError)
-    faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10])
-    return JSONResponse({"detail": "; ".join(faults)}, 422)

@@ -27,12 +27,16 @@ if TYPE_CHECKING:
     from weedscout.survey.mapping import map_flight
     from weedscout.survey.planning import plan
     from weedscout.survey.prescribing import prescribe
+    from weedscout.survey.review.session import Review
+    from weedscout.survey.review.teaching import export_labels, forget, teach
     from weedscout.survey.run import Run
     from weedscout.web.backlog import map_backlog
     from weedscout.web.client import Client
+    from weedscout.web.viewer import view
 
 __all__ = [
     "Client",
+    "Review",
     "Run",
     "WeedscoutError",
     "compare",
@@ -42,6 +46,8 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "export_labels",
+    "forget",
     "inspect",
     "live",
     "locate",
@@ -51,11 +57,14 @@ __all__ = [
     "prescribe",
     "replay",
     "serve",
+    "teach",
     "train",
+    "view",
 ]
 
 _HOMES = {
     "Client": "web.client",
+    "Review": "survey.review.session",
     "Run": "survey.run",
     "WeedscoutError": "errors",
     "compare": "models.training.comparison",
@@ -65,6 +74,8 @@ _HOMES = {
     "evaluate": "models.evaluation.evaluate",
     "explain": "models.training.explain",
     "export": "survey.exporting",
+    "export_labels": "survey.review.teaching",
+    "forget": "survey.review.teaching",
     "inspect": "survey.inspection",
     "live": "survey.live.session",
     "locate": "survey.locating",
@@ -74,7 +85,9 @@ _HOMES = {
     "prescribe": "survey.prescribing",
     "replay": "stream.live.replay",
     "serve": "ray_app.embedded",
+    "teach": "survey.review.teaching",
     "train": "models.training.train",
+    "view": "web.viewer",
 }
 
 

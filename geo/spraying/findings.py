@@ -1,6 +1,6 @@
 """All that a prescription needs to know of a flight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -31,11 +31,22 @@ class Weeds:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Drawn:
+    """What the user traced on the flight's imagery. It shares the map's error, and moves with a shift of the map."""
+
+    no_spray: shapely.Geometry = field(default_factory=shapely.Polygon)  # already grown by that error
+    always_spray: shapely.Geometry = field(default_factory=shapely.Polygon)
+    boundary: shapely.Geometry = field(default_factory=shapely.Polygon)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Findings:
     map_frame: MapFrame
     field: shapely.Geometry
     has_boundary: bool
     seen: shapely.Geometry  # beyond the boundary too
+    unexplained: shapely.Geometry  # seen, but with too much green that no detection explains
+    drawn: Drawn
     error_m: float  # 95%, of the whole map
     weeds: Weeds  # also those outside the field that its error, or a shift, could bring in
     species: dict[str, int]  # the class of each kind of weed

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 
 from weedscout.errors import FieldError
+from weedscout.geo.projection import MapFrame
 from weedscout.geo.shapes import as_area, distance_outside_m
 from weedscout.geo.spraying.findings import Findings
 from weedscout.geo.spraying.lattice import Lattice
@@ -114,9 +115,9 @@ class Prescriber:
 
     def __init__(self, findings: Findings, rules: Rules) -> None:
         self.findings, self.rules = findings, rules
-        self.shift_m = _on_the_map(rules.shift_m, findings)
-        self.seen = shapely.transform(findings.seen, lambda xy_m: xy_m + self.shift_m)
-        field = findings.field if findings.has_boundary else self.seen
+        self.shift_m = shift_on_map(rules.shift_m, findings.map_frame, findings.field)
+        self.seen = self._shifted(findings.seen)
+        field = (self._shifted(findings.drawn.boundary) or findings.field) if findings.has_boundary else self.seen
         self.field, self.allowed = sprayable_ground(field, rules)
         shapely.prepare(self.allowed)
         self.buffer_m = rules.sprayer.buffer_m(findings.error_m) if rules.buffer_m is None else rules.buffer_m
@@ -143,10 +144,10 @@ class Prescriber:
     @cached_property
     def unseen(self) -> shapely.Geometry:
         """Also what lies just outside, where the map's error may have put it."""
-        if not self.findings.has_boundary:
-            return shapely.MultiPolygon()
         possible = self.allowed.buffer(self.findings.error_m)
-        return as_area(possible.difference(self.seen), MIN_UNSEEN_M2)
+        missed = possible.difference(self.seen) if self.findings.has_boundary else shapely.Polygon()
+        unexplained = as_area(self._shifted(self.findings.unexplained).intersection(possible))
+        return as_area(missed.union(unexplained), MIN_UNSEEN_M2)
 
     @cached_property
     def prescription(self) -> Prescription:
@@ -198,6 +199,9 @@ class Prescriber:
         sprayer, cell_m = self.rules.sprayer, self.blank.lattice.cell_m
         return smallest_gap(sprayer.valve_m / cell_m, sprayer.section_m / cell_m, self.rules.heading_deg)
 
+    def _shifted(self, shape: shapely.Geometry) -> shapely.Geometry:
+        return shapely.transform(shape, lambda xy_m: xy_m + self.shift_m)
+
     def _paint(
         self, columns_rows: np.ndarray, radius_m: np.ndarray, error_m: np.ndarray, buffer_m: float | None
     ) -> np.ndarray:
@@ -221,9 +225,9 @@ class Prescriber:
         return round(float(max(sizes_m)), 2)
 
 
-def _on_the_map(shift_m: tuple[float, float], findings: Findings) -> np.ndarray:
-    centre_deg = findings.map_frame.to_lon_lat(shapely.get_coordinates(findings.field.centroid))
-    turn = np.radians(findings.map_frame.true_north_deg(centre_deg)[0])
+def shift_on_map(shift_m: tuple[float, float], map_frame: MapFrame, near: shapely.Geometry) -> np.ndarray:
+    """From true east and north to the grid's."""
+    turn = np.radians(map_frame.true_north_deg(map_frame.to_lon_lat(shapely.get_coordinates(near.centroid)))[0])
     return np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) @ shift_m
 
 

@@ -21,6 +21,8 @@ class ColourConv(nn.Conv2d):
 
 
 class TorchNetwork(nn.Module, ABC):
+    box_channels = 0  # of each of the `class_layers`, before the classes
+
     @abstractmethod
     def features(self, rgb: Tensor) -> list[Tensor]:
         """From RGB between 0 and 1 to the maps that the head reads, finest first."""
@@ -31,7 +33,7 @@ class TorchNetwork(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, features: list[Tensor], true_xyxy_px: Tensor, true_class: Tensor) -> Tensor:
-        """`true_class` is (images, plants), with -1 as padding."""
+        """`true_class` is (images, plants), and is negative where there is none."""
 
     @abstractmethod
     def class_layers(self) -> list[nn.Conv2d]:

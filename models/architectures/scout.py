@@ -29,6 +29,8 @@ class _Residual(nn.Module):
 class Scout(TorchNetwork):
     """`widths` are the channels at strides 4, 8, 16 and 32. The coarse scales lend context to stride 8."""
 
+    box_channels = 4
+
     def __init__(self, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
         first = widths[0] // 2  # two small steps, so that a blade of grass is not averaged away

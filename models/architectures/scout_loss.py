@@ -7,11 +7,11 @@ from torch.nn import functional
 from weedscout.models.grid import MAX_LOG_SIZE, STRIDE_PX
 
 CELLS_PER_PLANT = 9
-BOX_WEIGHT = 2.5
+BOX_WEIGHT = 6
 
 
 def detection_loss(grid: Tensor, true_xyxy_px: Tensor, true_class: Tensor) -> Tensor:
-    """`true_class` is (images, plants), with -1 as padding."""
+    """`true_class` is (images, plants), and is negative where there is none."""
     rows, columns = (torch.arange(n, device=grid.device) for n in grid.shape[2:])
     cell_px = (torch.cartesian_prod(rows, columns).flip(1) + 0.5) * STRIDE_PX
     cells = grid.float().flatten(2).transpose(1, 2)
@@ -40,8 +40,7 @@ def _assign(
     fit = logits[image, :, true_class[image, plant]].sigmoid().sqrt() * overlap**4
     fit, cell = fit.topk(CELLS_PER_PLANT, dim=1)
     overlap = overlap.gather(1, cell)
-    # The root, because a score should say more about a weed being there than about how well its box fits.
-    quality = fit / fit.amax(dim=1, keepdim=True).clamp(min=1e-12) * overlap.amax(dim=1, keepdim=True).sqrt()
+    quality = fit / fit.amax(dim=1, keepdim=True).clamp(min=1e-12) * overlap.amax(dim=1, keepdim=True)
 
     # A cell that two plants want goes to the one that its box fits better.
     key = image[:, None] * len(cell_px) + cell

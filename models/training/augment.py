@@ -9,8 +9,11 @@ import numpy as np
 
 from weedscout.models.boxes import area
 from weedscout.models.datasets.loading import Dataset, LabelledImage
+from weedscout.models.training.pasting import Paster
 from weedscout.models.training.recipe import Recipe
 
+# Besides the classes, a label may say that a box holds no plant, or that nobody knows whether it does.
+PADDING, BARE, UNKNOWN = -1, -2, -3
 MIN_VISIBLE_SHARE = 0.2
 COMPRESSED_SHARE = 0.75
 MAX_STACK_PX = 8192  # crops are compressed as one tall picture
@@ -20,7 +23,7 @@ MAX_STACK_PX = 8192  # crops are compressed as one tall picture
 class Batch:
     rgb: np.ndarray  # (images, side, side, 3)
     xyxy_px: np.ndarray  # (images, plants, 4)
-    class_id: np.ndarray  # (images, plants); -1 pads
+    class_id: np.ndarray  # (images, plants)
 
 
 class Crops:
@@ -30,13 +33,15 @@ class Crops:
         self._recipe = recipe
         self._images = [image for dataset in datasets for image in dataset.train]
         image_weights, plant_weights = [], []
-        # Square roots, so that a small data set or a rare species is neither drowned nor learnt by heart.
+        # Roots, so that a small data set or a rare species is neither drowned nor learnt by heart.
         for dataset in datasets:
             pixels = np.array([image.rgb[..., 0].size for image in dataset.train])
             class_id = np.concatenate([image.class_id for image in dataset.train])
-            rarity = np.bincount(class_id)[class_id] ** -0.5
-            image_weights.append(pixels / pixels.sum() ** 0.5)
-            plant_weights.append(rarity / max(rarity.sum(), 1) * pixels.sum() ** 0.5)
+            rarity = np.bincount(class_id - UNKNOWN)[class_id - UNKNOWN] ** -0.5 * (class_id != UNKNOWN)
+            image_weights.append(pixels / pixels.sum() ** 0.75)
+            plant_weights.append(rarity / max(rarity.sum(), 1) * pixels.sum() ** 0.25)
+        pasters = [Paster(dataset.train) if "paste" in recipe.augment else None for dataset in datasets]
+        self._pasters = {image: one for one, dataset in zip(pasters, datasets, strict=True) for image in dataset.train}
         self._image_shares, self._plant_shares = (
             np.cumsum(weights) / weights.sum() for weights in map(np.concatenate, (image_weights, plant_weights))
         )
@@ -45,9 +50,9 @@ class Crops:
 
     def batch(self, size: int, side_px: int, rng: np.random.Generator) -> Batch:
         augment = self._recipe.augment
-        crops = [_crop(*self._place(side_px, rng), side_px, augment, rng) for _ in range(size)]
+        crops = [self._one(side_px, rng) for _ in range(size)]
         most = max(1, *(len(ids) for _, _, ids in crops))
-        xyxy_px, class_id = np.zeros((size, most, 4), np.float32), np.full((size, most), -1)
+        xyxy_px, class_id = np.zeros((size, most, 4), np.float32), np.full((size, most), PADDING)
         for row, (_, boxes, ids) in enumerate(crops):
             xyxy_px[row, : len(ids)], class_id[row, : len(ids)] = boxes, ids
         rgb = np.stack([_degrade(_relight(rgb, augment, rng), augment, rng) for rgb, _, _ in crops])
@@ -56,6 +61,13 @@ class Crops:
             stack = filmed[first : first + per_stack].reshape(-1, side_px, 3)
             stack[:] = as_keyframe(stack, quantiser=int(rng.integers(15, 29)))
         return Batch(rgb, xyxy_px, class_id)
+
+    def _one(self, side_px: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        image, centre = self._place(side_px, rng)
+        rgb, xyxy_px, class_id = _crop(image, centre, side_px, self._recipe.augment, rng)
+        if paster := self._pasters[image]:
+            xyxy_px, class_id = paster.paste(rgb, xyxy_px, class_id, rng)
+        return rgb, xyxy_px, class_id
 
     def _place(self, side_px: int, rng: np.random.Generator) -> tuple[LabelledImage, np.ndarray]:
         if rng.random() < self._recipe.on_plant_share:
@@ -90,6 +102,8 @@ def _crop(
         angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.25 else rng.integers(4) * np.pi / 2
     if "crop" in augment:  # a tighter or wider cut, brought to one size
         stretch *= np.exp(rng.uniform(-0.2, 0.2) + rng.uniform(-0.08, 0.08, 2))
+    if "zoom" in augment and rng.random() < 0.3:  # younger or older plants
+        angle, stretch = rng.uniform(0, 2 * np.pi), stretch * np.exp(rng.uniform(-0.25, 0.25))
     if "flip" in augment:
         stretch[0] *= rng.choice([-1, 1])
     linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * stretch
@@ -105,6 +119,7 @@ def _crop(
     whole = np.hstack([outlines.min(axis=1), outlines.max(axis=1)])
     visible = whole.clip(0, side_px)
     kept = area(visible) > np.maximum(MIN_VISIBLE_SHARE * np.minimum(area(whole), side_px**2), 16)
+    kept |= (image.class_id == UNKNOWN) & (area(visible) > 0)
     return rgb, visible[kept], image.class_id[kept]
 
 
@@ -115,6 +130,9 @@ def _relight(rgb: np.ndarray, augment: Collection[str], rng: np.random.Generator
         colour = np.exp(rng.uniform(-0.035, 0.035, (3, 1))) * (saturation * colour + (1 - saturation) / 3)
     if "brightness" in augment:
         colour, gamma = colour * np.exp(rng.uniform(-0.35, 0.25)), np.exp(rng.uniform(-0.15, 0.15))
+    if "soil" in augment and rng.random() < 0.3:  # greyer or redder, and the leaves much as they were
+        soil = np.median(rgb[::16, ::16], axis=(0, 1)) + 1
+        colour = colour * (soil / soil.mean()) ** -rng.uniform(-0.3, 0.9)
     curve = 255 * np.linspace(0, 1, 256) ** gamma
     return cv2.LUT(cv2.transform(rgb, colour), curve.round().astype(np.uint8))
 
@@ -123,6 +141,9 @@ def _degrade(rgb: np.ndarray, augment: Collection[str], rng: np.random.Generator
     side_px = len(rgb)
     if "altitude" in augment and rng.random() < 0.08:  # flown higher
         small = round(side_px / rng.uniform(1.1, 2.4))
+        rgb = cv2.resize(cv2.resize(rgb, (small, small), interpolation=cv2.INTER_AREA), (side_px, side_px))
+    elif "height" in augment and rng.random() < 0.2:  # the same, much more often, for a model that is to fly high
+        small = round(side_px / rng.uniform(1.2, 3.0))
         rgb = cv2.resize(cv2.resize(rgb, (small, small), interpolation=cv2.INTER_AREA), (side_px, side_px))
     if "blur" in augment and rng.random() < 0.06:  # from motion
         rgb = cv2.blur(rgb, rng.permutation([1, rng.choice([3, 5])]).tolist())

@@ -23,6 +23,7 @@ from weedscout.models.datasets.loading import Dataset
 from weedscout.models.training.augment import Batch, Crops
 from weedscout.models.training.optimisers import make_optimisers
 from weedscout.models.training.recipe import Recipe
+from weedscout.models.training.sparing import sparing_unknown
 
 WARM_UP_SHARE = 0.03
 CHECKPOINT_EVERY_S = 60
@@ -65,9 +66,9 @@ def fit(
     seconds: float,
     seed: int,
     device: torch.device,
-    checkpoint: Path,
-    validate: Callable[[TorchNetwork], float],
     progress: Callable[[float], None],
+    checkpoint: Path | None = None,
+    validate: Callable[[TorchNetwork], float] | None = None,
 ) -> tuple[TorchNetwork, Progress]:
     """Train until `epochs` or `seconds` run out, going on from `checkpoint` if it exists.
 
@@ -79,7 +80,7 @@ def fit(
     average = deepcopy(network).eval()
     optimisers = make_optimisers(network, recipe, dtype)
     parts: list[Any] = [network, average, *optimisers]
-    state = _resume(checkpoint, parts) if checkpoint.exists() else Progress()
+    state = _resume(checkpoint, parts) if checkpoint and checkpoint.exists() else Progress()
     means, latest = (
         [value for value in part.state_dict().values() if value.is_floating_point()] for part in (average, network)
     )
@@ -99,10 +100,10 @@ def fit(
         state.spent_s = time.monotonic() - started
         if state.step % AVERAGE_EVERY_STEPS == 0 or share_done() >= 1:
             torch._foreach_lerp_(means, latest, min(1, AVERAGE_EVERY_STEPS / (AVERAGED_SHARE * state.step)))
-        if int(share_done() * VALIDATIONS) > int(done * VALIDATIONS):
+        if validate and int(share_done() * VALIDATIONS) > int(done * VALIDATIONS):
             average.eval()  # or timm goes on with the attention biases that it cached last time
             state.map50_by_epoch.append([round(state.epochs, 1), round(validate(average), 3)])
-        if state.spent_s - saved_at_s > CHECKPOINT_EVERY_S or share_done() >= 1:
+        if checkpoint and (state.spent_s - saved_at_s > CHECKPOINT_EVERY_S or share_done() >= 1):
             with written_whole(checkpoint) as scratch:
                 torch.save({"progress": asdict(state), "parts": [part.state_dict() for part in parts]}, scratch)
             saved_at_s = state.spent_s
@@ -115,7 +116,7 @@ def take_step(
 ) -> None:
     device = next(network.parameters()).device
     rgb, xyxy_px, class_id = (torch.from_numpy(a).to(device) for a in (batch.rgb, batch.xyxy_px, batch.class_id))
-    with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+    with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16), sparing_unknown(network, batch):
         loss = network.loss(network.features(as_input(rgb)), xyxy_px, class_id)
     network.zero_grad()
     loss.backward()

@@ -9,7 +9,8 @@ from weedscout.models.grid import SIDE_MULTIPLE_PX
 from weedscout.models.presets import checked, look_up
 
 # The first five are the ADL paper's. The rest are what drone video adds.
-Augmentation = Literal["brightness", "blur", "noise", "crop", "flip", "turn", "colour", "altitude", "sharpen", "h264"]
+Usual = Literal["brightness", "blur", "noise", "crop", "flip", "turn", "colour", "altitude", "sharpen", "h264"]
+Augmentation = Literal[Usual, "paste", "zoom", "soil", "height"]  # these pay only in a long run
 LAST_SHARE = 0.15  # of a run, on the larger crops
 
 
@@ -23,7 +24,7 @@ class Recipe:
     learning_rate: float = 0.003
     weight_decay: float = 0.05
     on_plant_share: float = 0.8  # of the crops; the others lie anywhere
-    augment: list[Augmentation] = field(default_factory=lambda: list(get_args(Augmentation)))
+    augment: list[Augmentation] = field(default_factory=lambda: list(get_args(Usual)))
 
     def __post_init__(self) -> None:
         if not all(64 <= px <= 2048 and px % SIDE_MULTIPLE_PX == 0 for px in (self.crop_px, self.last_crop_px)):

@@ -14,7 +14,8 @@ from weedscout.geo.grid import Grid
 from weedscout.geo.layers import DECIMALS, density_cells
 from weedscout.geo.plants import Plants
 from weedscout.geo.projection import MapFrame
-from weedscout.geo.shapes import polygons
+from weedscout.geo.shapes import as_area, polygons
+from weedscout.geo.unexplained import SQUARE_M, unexplained_ground
 from weedscout.models.card import ModelCard
 from weedscout.survey.live.sketch import Placed
 
@@ -28,6 +29,7 @@ class _Piece:
     leg: str
     area: shapely.Geometry
     plants: Plants
+    green: Plants
     weeds: int
 
 
@@ -49,8 +51,8 @@ class GrowingMap:
         )
         if (area := shapely.MultiPolygon(list(polygons(area, MIN_PIECE_M2)))).is_empty:
             return
-        plants = placed.plants[shapely.contains_xy(area, *placed.plants.xy_m.T)]
-        piece = _Piece(leg, area, plants, int(self._card.class_is_weed[plants.class_id].sum()))
+        plants, green = (found[shapely.contains_xy(area, *found.xy_m.T)] for found in (placed.plants, placed.green))
+        piece = _Piece(leg, area, plants, green, int(self._card.class_is_weed[plants.class_id].sum()))
         self._pieces.append(piece)
         self._bounds_m = np.vstack([self._bounds_m, area.bounds])
         self._count(piece, 1)
@@ -66,11 +68,11 @@ class GrowingMap:
         """The cells that have changed since the last call, as GeoJSON features."""
         if not self._changed:
             return []
-        # Whole cells, since each is measured anew.
-        corners = shapely.bounds(self._changed) / self._cell_m
-        patch = shapely.union_all(
-            shapely.box(*np.c_[np.floor(corners[:, :2]), np.ceil(corners[:, 2:])].T * self._cell_m)
-        )
+        # Whole squares of unexplained green and whole cells, since each is measured anew.
+        bounds_m = shapely.bounds(self._changed)
+        for side_m in (SQUARE_M, self._cell_m):
+            bounds_m = np.c_[np.floor(bounds_m[:, :2] / side_m), np.ceil(bounds_m[:, 2:] / side_m)] * side_m
+        patch = shapely.union_all(shapely.box(*bounds_m.T))
         patch = shapely.MultiPolygon(list(polygons(patch.intersection(field) if field else patch)))
         self._changed, features = [], self._measure(patch, map_frame)
         self._cells |= {feature["id"]: json.dumps(feature) for feature in features}
@@ -82,12 +84,12 @@ class GrowingMap:
             scratch.write_text(f'{{"type": "FeatureCollection", "provisional": true, "features": [\n{cells}\n]}}\n')
 
     def _measure(self, patch: shapely.Geometry, map_frame: MapFrame) -> list[dict[str, Any]]:
-        pieces, card = self._near(patch), self._card
+        pieces, card = self._near(patch.envelope.buffer(SQUARE_M * (self._cell_m % SQUARE_M > 0))), self._card
         seen = shapely.union_all([piece.area for piece in pieces], grid_size=1e-4).intersection(patch)
-        plants = Plants.join([piece.plants for piece in pieces])
-        plants = plants[shapely.contains_xy(patch, *plants.xy_m.T)]
-        seen = shapely.MultiPolygon(list(polygons(seen)))
-        density = measure_density(patch, seen, plants, card.classes, card.class_is_weed, self._cell_m)
+        plants, green = Plants.join([piece.plants for piece in pieces]), Plants.join([piece.green for piece in pieces])
+        seen = as_area(as_area(seen).difference(unexplained_ground(green)))
+        plants, green = (found[shapely.contains_xy(patch, *found.xy_m.T)] for found in (plants, green))
+        density = measure_density(patch, seen, plants, green, card.classes, card.class_is_weed, self._cell_m)
         cells = density_cells(density, map_frame)
         cells.index = _names(density.grid, np.isfinite(density.observed))
         cells.geometry = shapely.transform(cells.geometry.values, lambda lon_lat_deg: lon_lat_deg.round(DECIMALS))

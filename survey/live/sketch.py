@@ -31,6 +31,7 @@ MIN_SCALE_FRAMES, SCALE_FRAMES = 3, 15
 class Placed:
     outline: shapely.Geometry  # in metres
     plants: Plants
+    green: Plants  # that no plant explains
 
 
 class Sketch:
@@ -78,7 +79,7 @@ class Sketch:
         outlines = scene.footprints(
             frames, shapely.intersection(look.counted_px(), fine_enough_px(scene, frames, self._limits))
         )
-        unknown, found = np.full(1, np.nan), look.detections
+        unknown = np.full(1, np.nan)
         views = Views(
             frames=frames,
             outlines=outlines,
@@ -86,5 +87,8 @@ class Sketch:
             absolute_error_m=unknown,
             relative_error_m=unknown,
         )
-        view = np.zeros(len(found), int)
-        return Placed(outlines[0], georeference(scene, views, view, found.xyxy_px, found.score, found.class_id))
+        plants, green = (
+            georeference(scene, views, np.zeros(len(found), int), found.xyxy_px, found.score, found.class_id)
+            for found in (look.detections, look.green)
+        )
+        return Placed(outlines[0], plants, green)

@@ -72,6 +72,11 @@ class Sheet:
 
 
 def density_picture(sheet: Sheet, grid: Grid, weeds_per_m2: np.ndarray, units: str) -> tuple[str, Legend]:
+    classes, legend = density_classes(weeds_per_m2, units)
+    return sheet.picture(classes, grid.transform, [colour for colour, _ in legend]), legend
+
+
+def density_classes(weeds_per_m2: np.ndarray, units: str) -> tuple[np.ndarray, Legend]:
     shown = DENSITY.convert(1, units) * weeds_per_m2
     top = float(np.quantile(shown[shown > 0], 0.95)) if (shown > 0).any() else DENSITY.convert(5, units)
     steps = np.outer(10.0 ** np.arange(-5, 6), (1, 2, 5)).ravel()
@@ -85,19 +90,21 @@ def density_picture(sheet: Sheet, grid: Grid, weeds_per_m2: np.ndarray, units: s
         f"{words[-1]} or more",
         "not seen",
     ]
-    colours = [CLEAN, *DENSITY_COLOURS, UNSEEN]
-    return sheet.picture(classes, grid.transform, colours), list(zip(colours, labels, strict=True))
+    return classes.astype(np.uint8), list(zip([CLEAN, *DENSITY_COLOURS, UNSEEN], labels, strict=True))
 
 
 def prescription_picture(sheet: Sheet, prescription: Prescription, units: str) -> tuple[str, Legend]:
-    lattice, rates_l_ha = prescription.lattice, prescription.rates_l_ha
+    lattice, legend = prescription.lattice, rate_legend(prescription, units)
     rows, columns = lattice.shape
     corners_m = lattice.map_frame.to_map(np.array([lattice.transform @ at for at in ((0, 0), (columns, 0), (0, rows))]))
     (a, d), (b, e), (c, f) = (corners_m[1] - corners_m[0]) / columns, (corners_m[2] - corners_m[0]) / rows, corners_m[0]
+    return sheet.picture(prescription.levels, Affine(a, b, c, d, e, f), [colour for colour, _ in legend]), legend
+
+
+def rate_legend(prescription: Prescription, units: str) -> Legend:
+    rates_l_ha = prescription.rates_l_ha
     highest, lowest = (list(bytes.fromhex(colour[1:])) for colour in RATE_COLOURS[::-1])
     ramp = np.linspace(highest, lowest, len(rates_l_ha) - 1).round().astype(np.uint8)[::-1]
     colours = [CLEAN, *(f"#{colour.tobytes().hex()}" for colour in ramp)]
     labels = ["not sprayed", *(RATE.text(rate, units) for rate in rates_l_ha[1:])]
-    return sheet.picture(prescription.levels, Affine(a, b, c, d, e, f), colours), list(
-        zip(colours, labels, strict=True)
-    )
+    return list(zip(colours, labels, strict=True))

@@ -3,16 +3,11 @@
 import base64
 import io
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 from PIL import Image, ImageDraw
 
-from weedscout.errors import ImageryError
-from weedscout.images import read_rgb
-from weedscout.stream.video import open_container, to_rgb
 from weedscout.survey.fieldmap import FieldMap
 
 FRAMES_OPENED = 3  # a 4K frame takes over a tenth of a second to decode
@@ -21,13 +16,13 @@ SIDE_PX = 176
 LEAST_GROUND_M = 0.3
 
 
-def cut_samples(folder: Path, mapped: FieldMap) -> list[dict[str, Any]]:
+def cut_samples(mapped: FieldMap) -> list[dict[str, Any]]:
     """Typical and doubtful weeds and crop, from the weediest frame of each part of the flight."""
-    plants, is_weed, frame_count = mapped.plants, mapped.is_weed, len(mapped.views.frames)
+    plants, is_weed, frame_count = mapped.plants, mapped.is_weed, len(mapped.viewpoints.views.frames)
     worth = np.bincount(plants.view, mapped.in_field * (is_weed + 1e-3), frame_count)
     views = [part[worth[part].argmax()] for part in np.array_split(np.arange(frame_count), FRAMES_OPENED) if len(part)]
     with ThreadPoolExecutor(FRAMES_OPENED) as pool:
-        frames = pool.map(_read, [folder / mapped.view_sources["frame"][view] for view in views])
+        frames = pool.map(mapped.viewpoints.kept_picture, mapped.viewpoints.views.frames[views].tolist())
     pictures = {view: rgb for view, rgb in zip(views, frames, strict=True) if rgb is not None}
     is_shown, samples = mapped.in_field & np.isin(plants.view, list(pictures)), []
     for label, is_kind in (("weed", is_weed), ("crop", ~is_weed)):
@@ -44,22 +39,11 @@ def cut_samples(folder: Path, mapped: FieldMap) -> list[dict[str, Any]]:
     return samples
 
 
-def _read(path: Path) -> np.ndarray | None:
-    """None if the frame is gone or damaged: the report does without it."""
-    try:
-        if path.suffix != ".mp4":
-            return read_rgb(path, upright=False)
-        with open_container(path) as container:
-            return next(map(to_rgb, container.decode(video=0)), None)
-    except (ImageryError, OSError, av.FFmpegError):
-        return None
-
-
 def _cut(mapped: FieldMap, row: int, rgb: np.ndarray) -> dict[str, Any]:
     plant = mapped.plants[np.array([row])]
-    frame = mapped.views.frames[plant.view]
-    scale = rgb.shape[1] / mapped.scene.camera(frame[0]).size_px[0]  # photos are kept as smaller previews
-    px_per_m = scale * mapped.scene.focal_px(frame)[0] / mapped.scene.depth_m(frame, plant.xy_px)[0]
+    scene, frame = mapped.viewpoints.scene, mapped.viewpoints.views.frames[plant.view]
+    scale = rgb.shape[1] / scene.camera(frame[0]).size_px[0]  # photos are kept as smaller previews
+    px_per_m = scale * scene.focal_px(frame)[0] / scene.depth_m(frame, plant.xy_px)[0]
     side_px = min(round(max(LEAST_GROUND_M, 1.6 * plant.size_m[0]) * px_per_m) + 1, *rgb.shape[:2])
     centre_px = plant.xy_px[0] * scale
     left, top = np.clip(centre_px - side_px / 2, 0, np.array(rgb.shape[1::-1]) - side_px).astype(int)

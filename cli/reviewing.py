@@ -1,0 +1,67 @@
+"""Commands that check a run, and teach its model."""
+
+import signal
+import sys
+import time
+import webbrowser
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import weedscout
+from weedscout.cli import reports
+from weedscout.cli.options import Command
+from weedscout.cli.progress import progress_bar
+from weedscout.errors import SettingError
+
+
+def declare(command: Command) -> None:
+    option = command("view", "look at a run in the browser, correct it, and download the stick", run_view)
+    option("run", type=Path, metavar="RUN")
+    option("--port", type=int, metavar="N", help="(default: any free one)")
+    option("--host", metavar="ADDRESS", help="(default: 127.0.0.1); for a tablet, this machine's address or 0.0.0.0")
+    option("--no-browser", action="store_true", help="only print the page's address")
+
+    option = command("teach", "adapt the model from the answers given in `view`, and map the run again", run_teach)
+    option("run", type=Path, metavar="RUN")
+    option("--out", type=Path, metavar="MODEL", help="the new model file (default: taught.wsm in RUN)")
+    option("--from", dest="start_from", metavar="MODEL", help="(default: the model that first mapped the run)")
+    option("--device", metavar="auto|cpu|cuda", help="where it learns")
+    option("--labels", type=Path, metavar="DIR", help="only write the answers there, as a YOLO data set")
+    option("--forget", action="store_true", help="only map the run with its first model again")
+
+
+def run_view(run: Path, no_browser: bool = False, **options: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with weedscout.view(run, **options) as url:
+        print(f"Showing {run} at {url}", flush=True)
+        try:
+            if not no_browser:
+                webbrowser.open(url)
+            while True:
+                time.sleep(3600)
+        except KeyboardInterrupt:
+            print("Stopping. Every correction is kept.", file=sys.stderr)
+
+
+def run_teach(run: Path, labels: Path | None = None, forget: bool = False, **options: Any) -> None:
+    if bool(labels) + forget + bool(options) > 1:
+        raise SettingError("--labels and --forget teach nothing, so each is given by itself.")
+    if labels:
+        print(f"Wrote {weedscout.export_labels(run, labels)} images and their labels to {labels}")
+        return
+    with ExitStack() as stack:
+        bars: dict[str, Any] = {}
+
+        def progress(stage: str, done: float) -> None:
+            if stage not in bars:
+                stack.close()
+                bars[stage] = stack.enter_context(progress_bar(stage, "%"))
+            bars[stage](round(100 * done), 100)
+
+        finished = (
+            weedscout.forget(run, progress=progress) if forget else weedscout.teach(run, progress=progress, **options)
+        )
+    reports.print_run(run, summary := finished.summary)
+    if not forget:
+        print(f"  Model     {summary['settings']['model']}; give it as --model for other flights of this crop")

@@ -1,0 +1,132 @@
+"""Teaching a model a new field from a few answers about its plants."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from weedscout.errors import ModelError
+from weedscout.models.boxes import iou
+from weedscout.models.card import ModelCard
+from weedscout.models.detections import NO_PLANT, Detections
+from weedscout.models.detector import Detector
+from weedscout.models.extra import train_extra
+from weedscout.models.lesson import Lesson
+from weedscout.models.modelfile import ModelFile
+from weedscout.models.training.recipe import read_recipe
+
+with train_extra("Teaching"):
+    import torch
+
+    from weedscout.models.architectures.build import build
+    from weedscout.models.architectures.network import TorchNetwork
+    from weedscout.models.datasets.labels import box_outline
+    from weedscout.models.datasets.loading import Dataset, LabelledImage
+    from weedscout.models.training.augment import BARE, UNKNOWN
+    from weedscout.models.training.export import architecture_of, export, round_kernels
+    from weedscout.models.training.fitting import choose_device, fit
+    from weedscout.models.training.torch_runtime import torch_detector
+    from weedscout.models.training.transfer import transfer
+
+ROUND_PX = 1e8  # shown to the network in each round
+ROUND_S = 60  # at most, on a slow machine or with a heavy network
+ROUNDS = 2
+POSSIBLE_SCORE = 0.15  # from this score on, a place is not taken for bare ground
+SURE_SCORE = 0.55
+TRUSTED_SHARE = 0.85
+
+
+def adapt(
+    start: ModelFile,
+    named: ModelCard,
+    lessons: Sequence[Lesson],
+    name: str,
+    device: str,
+    progress: Callable[[float], None],
+) -> ModelFile:
+    """`named` is the card in whose classes the answers are.
+
+    Whatever may be a plant and has no answer is left out of the loss, unless the model is sure of it. In the first
+    round that is the old model, for the classes that the answers bear out. After that it is the new one.
+    """
+    architecture, on = architecture_of(start), choose_device(device)
+    assert architecture is not None
+    card, lessons = _joined(start.card, named, lessons)
+    watchful = replace(card, scale=1.0, min_score=POSSIBLE_SCORE, video_min_score=POSSIBLE_SCORE)
+    old = replace(Detector.load(start), card=watchful)
+    unknown = [lesson.unanswered(old) for lesson in lessons]
+    is_trusted = _borne_out(old, lessons)
+    guesses = [
+        one[(one.class_id != NO_PLANT) & is_trusted[one.class_id] & (one.score >= SURE_SCORE)] for one in unknown
+    ]
+
+    torch.manual_seed(0)
+    transfer(start, network := build(architecture, len(card.classes)), card.classes)
+    for number in range(ROUNDS):
+        if number:
+            guesses = [_sure_of(network, watchful, lesson) for lesson in lessons]
+        images = [_labelled(*parts) for parts in zip(lessons, guesses, unknown, strict=True)]
+        network, _ = fit(
+            network,
+            [Dataset(name, images, [])],
+            read_recipe("teach"),
+            epochs=ROUND_PX / sum(image.rgb[..., 0].size for image in images),
+            seconds=ROUND_S,
+            seed=number,
+            device=on,
+            progress=lambda done, number=number: progress((number + done) / ROUNDS),  # type: ignore[misc]
+        )
+    round_kernels(network)
+    class_id = Detections.join(lesson.answers for lesson in lessons).class_id
+    answers = dict(zip(["none", *card.classes], np.bincount(class_id + 1).tolist(), strict=False))
+    taught = replace(
+        card,
+        name=name,
+        training={"from": {"model": start.card.name, "sha256": start.digest}, "answers_shown": answers},
+        seen=[*card.seen, "one flight, from a user's answers about some of its plants"],
+        scores={},
+    )
+    return ModelFile(taught, start.architecture, *export(network))
+
+
+def _joined(own: ModelCard, named: ModelCard, lessons: Sequence[Lesson]) -> tuple[ModelCard, list[Lesson]]:
+    """The model's own classes and then the other answered ones, and the lessons with those numbers."""
+    used = np.unique(Detections.join(lesson.answers for lesson in lessons).class_id)
+    if not (used != NO_PLANT).any():
+        raise ModelError('Every answer is "not a plant". Answer for some crop plants and weeds too.')
+    classes, crops, renumbered = list(own.classes), list(own.crop_classes), np.full(len(named.classes) + 1, NO_PLANT)
+    for class_id in used[used != NO_PLANT]:
+        name, known = named.classes[class_id], [name.casefold() for name in classes]
+        if name.casefold() not in known:
+            classes.append(name)
+            crops += [name] * (name in named.crop_classes)
+        renumbered[class_id] = [*known, name.casefold()].index(name.casefold())
+    answers = [replace(one.answers, class_id=renumbered[one.answers.class_id].astype(np.int16)) for one in lessons]
+    lessons = [replace(lesson, answers=new) for lesson, new in zip(lessons, answers, strict=True)]
+    return replace(own, classes=classes, crop_classes=crops), lessons
+
+
+def _borne_out(detector: Detector, lessons: Sequence[Lesson]) -> np.ndarray:
+    """For each class: whether the answers agree where the detector is sure of it. With none, nothing speaks against."""
+    asked, agreed = np.zeros((2, len(detector.card.classes)))
+    for lesson in lessons:
+        found = detector.detect(lesson.rgb)
+        found = found[found.score >= SURE_SCORE]
+        box, answer = np.nonzero(iou(found.xyxy_px[:, None], lesson.answers.xyxy_px) > 0.5)
+        np.add.at(asked, found.class_id[box], 1)
+        np.add.at(agreed, found.class_id[box], found.class_id[box] == lesson.answers.class_id[answer])
+    return agreed >= TRUSTED_SHARE * asked
+
+
+def _sure_of(network: TorchNetwork, card: ModelCard, lesson: Lesson) -> Detections:
+    found = torch_detector(network, card).detect(lesson.rgb)
+    return found[(found.score >= SURE_SCORE) & ~lesson.is_answered(found)]
+
+
+def _labelled(lesson: Lesson, guesses: Detections, unknown: Detections) -> LabelledImage:
+    answered = np.where(lesson.answers.class_id == NO_PLANT, BARE, lesson.answers.class_id)
+    class_id = np.r_[answered, guesses.class_id, np.full(len(unknown), UNKNOWN)].astype(np.int16)
+    boxes = Detections.join([lesson.answers, guesses, unknown]).xyxy_px.reshape(-1, 2, 2)
+    outlines_px = np.array([box_outline(box) for box in boxes], np.float32)
+    return LabelledImage(Path(lesson.source), True, outlines_px, class_id, lesson.rgb)

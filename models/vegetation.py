@@ -1,0 +1,71 @@
+"""Finding green by its colour alone, with no network."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from weedscout.models.detections import Detections
+
+# Greenness is (G - R) / (R + G + B + DARK_LEVELS). Soil, straw and stones lie at or below zero.
+DARK_LEVELS = 60  # so that noise in shadows is not green
+GREENNESS_LIMITS = 0.01, 0.05  # between which each picture's threshold lies
+GREENEST_SOIL = 0.02  # under a camera's colour cast; a picture that is greener than this is overgrown
+NOISE_MARGIN = 1.7  # times the reach of the soil's reddest twentieth
+MOST_BLUE = 1.15  # times green; shade under a clear sky has more
+LEAF_GAP_PX = 5  # leaves this near are one plant
+BOX_MARGIN_PX = 2
+MIN_AREA_PX = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    xyxy_px: np.ndarray
+    area_px: np.ndarray
+    strength: np.ndarray  # the mean of `green_strength`
+
+
+def green_strength(rgb: np.ndarray) -> np.ndarray:
+    """By how many levels each pixel is greener than this picture's soil and its noise; zero where it is not green."""
+    rgb = cv2.GaussianBlur(rgb, (3, 3), 0)
+    step = max(1, int((rgb[..., 0].size / 10_000) ** 0.5))
+    red, green, blue = rgb[::step, ::step].reshape(-1, 3).T.astype(np.float32)
+    reddest, soil = np.quantile((green - red) / (red + green + blue + DARK_LEVELS), [0.05, 0.5])
+    # Noise is as often red as green, and plants are never red.
+    limit = float(np.clip(min(soil, GREENEST_SOIL) + NOISE_MARGIN * (soil - reddest), *GREENNESS_LIMITS))
+    tests = np.array([[-1 - limit, 1 - limit, -limit, -limit * DARK_LEVELS], [0, MOST_BLUE, -1, 0], [0, 0, 0, 0]])
+    over_red, over_blue, _ = cv2.split(cv2.transform(rgb, tests))
+    return cv2.min(over_red, over_blue)
+
+
+def patches(strength: np.ndarray, piece_px: int) -> Patches:
+    """Connected green. A mat is cut into pieces of `piece_px`, so that their boxes follow its outline."""
+    if (points := cv2.findNonZero(strength)) is None:
+        return Patches(np.empty((0, 4), np.float32), np.empty(0), np.empty(0))
+    _, blobs = cv2.connectedComponents(cv2.dilate(strength, np.ones((LEAF_GAP_PX, LEAF_GAP_PX), np.uint8)))
+    x, y = (xy := np.asarray(points, np.int32).reshape(-1, 2)).T
+    blob = np.asarray(blobs, np.int32)[y, x].astype(np.int64)
+    is_mat = np.bincount(blob)[blob] > 2.5 * piece_px**2
+    piece = blob << 24 | np.where(is_mat, y // piece_px << 12 | x // piece_px, 0)
+    order = np.argsort(piece, kind="stable")
+    starts = np.flatnonzero(np.diff(piece[order], prepend=-1))
+    area_px = np.diff(starts, append=len(order))
+    xyxy = np.hstack([np.minimum.reduceat(xy[order], starts), np.maximum.reduceat(xy[order], starts) + 1])
+    total = np.add.reduceat(strength[y, x][order], starts, dtype=np.int64)
+    kept = area_px >= MIN_AREA_PX
+    return Patches(xyxy[kept].astype(np.float32), area_px[kept], (total / area_px)[kept])
+
+
+def green_outside(rgb: np.ndarray, boxes_xyxy_px: np.ndarray, step_px: int) -> Detections:
+    """Patches of green that lie in no box, looked for in squares of `step_px`. A score is its box's green share."""
+    height, width = np.array(rgb.shape[:2]) // step_px
+    if not height * width:
+        return Detections.empty()
+    small = cv2.resize(rgb[: height * step_px, : width * step_px], (width, height), interpolation=cv2.INTER_AREA)
+    strength = green_strength(small)
+    margin = np.array([-1, -1, 1, 1]) * BOX_MARGIN_PX
+    for x0, y0, x1, y1 in (boxes_xyxy_px / step_px + margin).round().clip(0).astype(int).tolist():
+        strength[y0:y1, x0:x1] = 0
+    found = patches(strength, piece_px=64)
+    share = found.area_px / (found.xyxy_px[:, 2:] - found.xyxy_px[:, :2]).prod(axis=1)
+    return Detections(found.xyxy_px * step_px, share.astype(np.float32), np.zeros(len(share), np.int16))

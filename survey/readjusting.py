@@ -1,0 +1,53 @@
+"""Aligning a finished run again from its journal, when a control point has been marked or taken back."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import shapely
+
+from weedscout.cores import usable_cores
+from weedscout.geo.projection import MapFrame
+from weedscout.survey.earlier import earlier_recordings
+from weedscout.survey.flight import assemble
+from weedscout.survey.folder import FRAMES, OVERVIEW
+from weedscout.survey.journal import Journal, Placement
+from weedscout.survey.live.legs import live_recordings
+from weedscout.survey.markers import Marker, Markers
+from weedscout.survey.placing import judge_alignment, make_aligner
+from weedscout.survey.review.corrections import Anchor, read_corrections
+from weedscout.survey.settings import Settings
+
+
+def has_new_markers(journal: Journal) -> bool:
+    return journal.facts()["marked"] != [one.id for one in read_corrections(journal) if one.kind == "control"]
+
+
+def adjust_again(journal: Journal, placement: Placement) -> Placement:
+    """The same frames, with new poses. Of the files that the run was mapped from, it needs only a terrain model."""
+    facts = journal.facts()
+    map_frame, digests = MapFrame(facts["epsg"]), [about["digest"] for about in facts["recordings"]]
+    needed = ("gnss", "dem", "height_m", *(("hfov_deg", "camera") if any(journal.live("leg")) else ()))
+    settings = Settings(**{name: facts["settings"][name] for name in needed})
+    kept = {recording.stored_as: recording for recording in earlier_recordings(journal, [])}
+    kept |= {
+        leg.digest: one for leg, one in live_recordings(journal, journal.folder / FRAMES, settings.hints())[0].items()
+    }
+    boundary = facts["field_wkb"] and map_frame.shape_to_lon_lat(shapely.from_wkb(facts["field_wkb"]))
+    flight = assemble([kept[digest] for digest in digests], boundary, settings, map_frame)
+
+    listed = [Marker(source, Anchor(*anchor), place) for source, anchor, place in facts["listed_markers"]]
+    markers = Markers(flight, digests, journal, listed)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        aligner = make_aligner(flight, settings.gnss, markers, pool)
+        for digest, index in sorted(journal.pictures()):
+            if digest in digests and (look := journal.look(digest, index)) and not look.fault:
+                aligner.add(int(flight.scene.first_frame(digests.index(digest))) + index, look.features)
+        aligner.update()
+        aligner.settle()
+        aligner.predict_others()
+        errors, learnt = judge_alignment(aligner, markers, placement.view_frames)
+    recordings = [about | new for about, new in zip(facts["recordings"], learnt.pop("estimates"), strict=True)]
+    placement = replace(placement, scene=flight.scene, **errors)
+    (journal.folder / OVERVIEW).unlink(missing_ok=True)
+    journal.move(placement, learnt | {"recordings": recordings})
+    return placement

@@ -1,0 +1,1 @@
+"""Checking a run, correcting it, and teaching its model from the corrections."""

@@ -1,0 +1,141 @@
+"""Adapting a run's model from the user's answers, and mapping the run again with it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weedscout.cores import usable_cores
+from weedscout.errors import ImageryError, ModelError, RunError, SettingError
+from weedscout.models import green
+from weedscout.models.detections import Detections
+from weedscout.models.detector import Detector
+from weedscout.models.modelfile import ModelFile, model_path, prepare_destination, read_model
+from weedscout.survey.fieldmap import FieldMap, read_field_map
+from weedscout.survey.journal import Journal, files_of, for_model, open_journal
+from weedscout.survey.looking import search
+from weedscout.survey.outputs import finished_placement
+from weedscout.survey.review.dataset import write_dataset
+from weedscout.survey.review.lessons import cut_lessons
+from weedscout.survey.run import Run, rebuild, up_to_date
+from weedscout.survey.viewpoints import Viewpoints
+
+TAUGHT = "taught.wsm"
+
+# The stage, "Learning" or "Mapping", and the share of it that is done.
+Progress = Callable[[str, float], None]
+
+
+def teach(
+    run: Run | str | Path,
+    out: str | Path | None = None,
+    *,
+    start_from: str | Path | None = None,
+    device: str = "auto",
+    progress: Progress = lambda stage, done: None,
+) -> Run:
+    """Write a model that has learnt the run's answers to `out`, by default in the run, and map the run again with it.
+
+    It starts from the model that first mapped the run, so an answer that was undone leaves no trace.
+    """
+    from weedscout.models.training.adapting import adapt  # it needs torch
+
+    run = up_to_date(run)
+    out = Path(out or run.folder / TAUGHT).resolve()
+    with open_journal(run.folder, write=True) as journal:
+        mapped, first = _mapped(journal), _first_model(journal.facts())
+        source = start_from or ("default" if first["model"] == green.CARD.name else first["model"])
+        start = read_model(source)
+        if start_from is None and source == first["model"] and start.digest != first["sha256"]:
+            raise ModelError(
+                f"{source}: has changed since it mapped this run. Name the model to start from with --from."
+            )
+        if out.exists() and out.samefile(model_path(source)):
+            raise SettingError(f"{out}: is the model to start from, and is not replaced. Choose another --out.")
+        _check_fits(start, mapped)
+        prepare_destination(out)
+        lessons = cut_lessons(mapped, start.card)
+        model = adapt(start, mapped.card, lessons, out.stem, device, lambda done: progress("Learning", done))
+        model.write(out)
+        _detect_again(journal, mapped.viewpoints, Detector.load(model), str(out), first, progress)
+    return run
+
+
+def forget(run: Run | str | Path, *, progress: Progress = lambda stage, done: None) -> Run:
+    """Map a taught run with its first model again. The answers stay."""
+    run = up_to_date(run)
+    with open_journal(run.folder, write=True) as journal:
+        if not (first := journal.facts()["taught_from"]):
+            raise RunError(f"{run.folder}: has not been taught.")
+        viewpoints = Viewpoints.of(journal, finished_placement(run.folder, journal), journal.facts())
+        _detect_again(journal, viewpoints, Detector.load(first["model"]), first["model"], None, progress)
+    return run
+
+
+def export_labels(run: Run | str | Path, to: str | Path) -> int:
+    """Write the run's answers as a YOLO data set, and give the number of its images."""
+    with open_journal(up_to_date(run).folder) as journal:
+        mapped, facts = _mapped(journal), journal.facts()
+    return write_dataset(mapped, Detector.load(_first_model(facts)["model"]), Path(to))
+
+
+def _mapped(journal: Journal) -> FieldMap:
+    return read_field_map(journal, finished_placement(journal.folder, journal), journal.facts())
+
+
+def _first_model(facts: dict[str, Any]) -> dict[str, str]:
+    return facts["taught_from"] or {"model": facts["model_source"], "sha256": facts["model_sha256"]}
+
+
+def _check_fits(start: ModelFile, mapped: FieldMap) -> None:
+    if start.is_foreign:
+        raise ModelError(f"{start.card.name}: came from ultralytics, and cannot be taught. Give --from default.")
+    if (gsd_m := mapped.gsd_m.max()) > (start.card.max_gsd_m or np.inf) * 1.001:
+        raise ImageryError(
+            f"{mapped.viewpoints.folder}: a pixel covers up to {gsd_m * 1000:.1f} mm, too much for the "
+            f"{start.card.name} model to tell crop from weed. Fly lower, or give --from another model."
+        )
+
+
+def _detect_again(
+    journal: Journal,
+    viewpoints: Viewpoints,
+    detector: Detector,
+    source: str,
+    taught_from: dict[str, str] | None,
+    progress: Progress,
+) -> None:
+    """The poses stand. The journal changes only once every frame is done."""
+    facts, scene = journal.facts(), viewpoints.scene
+    requests = {
+        int(scene.first_frame(number)) + index: look.request
+        for number, about in enumerate(facts["recordings"])
+        for digest, index in viewpoints.pictures
+        if digest == about["digest"] and (look := journal.look(digest, index)) and not look.fault
+    }
+
+    def one(frame: int) -> tuple[Detections, Detections]:
+        kind = facts["recordings"][scene.recording[frame]]["kind"]
+        return search(viewpoints.full_picture(frame), requests[frame], kind, detector)
+
+    found = {}
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for frame, both in zip(requests, pool.map(one, requests), strict=True):
+            found[viewpoints.source(frame)] = both
+            progress("Mapping", len(found) / len(requests))
+    # A live leg's name is random, and holds no model.
+    old = [about["digest"] for about in facts["recordings"]]
+    digests = {digest: digest if digest == files_of(digest) else for_model(digest, detector.digest) for digest in old}
+    changed = {
+        "recordings": [about | {"digest": digests[about["digest"]]} for about in facts["recordings"]],
+        "settings": facts["settings"] | {"model": source},
+        "model": asdict(detector.card),
+        "model_source": source,
+        "model_sha256": detector.digest,
+        "taught_from": taught_from,
+    }
+    journal.change_model(found, digests, changed)
+    rebuild(journal)

@@ -1,0 +1,118 @@
+// One finished run: its state, and its corrections on their way to the server.
+import { get, post, request } from "./api.js";
+import { doing, rounded } from "./dom.js";
+
+const QUICK_APPLY_MS = 1200;
+
+/** Fires "state" when the run's files have changed, "corrections" when those have, and "tab". */
+export class Run extends EventTarget {
+  state = null;
+  corrections = [];
+  tab = "field";
+  /** While set, it takes the map's clicks. */
+  tool = null;
+  #turn = Promise.resolve();
+  #unsent = 0;
+  #timer = 0;
+  #applyMs = 0;
+
+  constructor(id) {
+    super();
+    this.path = `v1/runs/${encodeURIComponent(id)}`;
+    addEventListener("beforeunload", (event) => this.#unsent && event.preventDefault());
+  }
+
+  on(names, listener) {
+    for (const name of names.split(" ")) this.addEventListener(name, listener);
+  }
+
+  fire(name, detail) {
+    this.dispatchEvent(new CustomEvent(name, { detail }));
+  }
+
+  async load() {
+    this.take(await get(this.path));
+  }
+
+  take(state) {
+    const isNew = state.stamp !== this.state?.stamp;
+    this.state = state;
+    if (isNew) this.fire("state");
+  }
+
+  loadCorrections() {
+    return this.inTurn("Loading", async () => {
+      this.corrections = await get(`${this.path}/corrections`);
+      this.fire("corrections");
+    });
+  }
+
+  /** One after another, so that keys may be pressed faster than the server answers. */
+  inTurn(what, work) {
+    return (this.#turn = this.#turn.then(() => doing(what, work)));
+  }
+
+  /** Gives the kept correction, or undefined if it was refused. */
+  correct(said) {
+    return this.#change(said.kind === "control" ? "Aligning the flight" : "Saving", async () => {
+      const kept = await post(`${this.path}/corrections`, said);
+      this.corrections.push(kept);
+      return kept;
+    });
+  }
+
+  /** By default, the latest. */
+  undo(id) {
+    return this.#change("Undoing", async () => {
+      id ??= this.corrections.at(-1)?.id;
+      if (id === undefined) return;
+      const undone = await (await request("DELETE", `${this.path}/corrections/${id}`)).json();
+      this.corrections = this.corrections.filter((one) => one.id !== id);
+      this.fire("undone", undone);
+      return undone;
+    });
+  }
+
+  apply() {
+    clearTimeout(this.#timer);
+    this.#timer = 0;
+    return this.inTurn("Updating the map", async () => {
+      const started = performance.now();
+      this.take(await post(`${this.path}/apply`));
+      this.corrections = await get(`${this.path}/corrections`); // a control point moves them
+      this.#applyMs = performance.now() - started;
+      this.fire("corrections");
+    });
+  }
+
+  /** Resolves once every correction so far is in the run's files. */
+  settled() {
+    return this.#timer ? this.apply() : this.#turn;
+  }
+
+  show(tab) {
+    this.tab = tab;
+    this.fire("tab");
+  }
+
+  /** A metric value, in the run's units. */
+  text(value, measure, digits) {
+    const [unit, factor] = this.state.units[measure];
+    return `${rounded(value * factor, digits)}${unit.startsWith("/") ? "" : " "}${unit}`;
+  }
+
+  #change(what, work) {
+    this.#unsent += 1;
+    clearTimeout(this.#timer);
+    // A large run takes long to write again, so it waits for a longer lull.
+    this.#timer = setTimeout(() => this.apply(), Math.max(QUICK_APPLY_MS + this.state.summary.weeds / 20, 2 * this.#applyMs));
+    return this.inTurn(what, async () => {
+      try {
+        return await work();
+      } finally {
+        this.#unsent -= 1;
+        this.fire("corrections");
+      }
+    });
+  }
+}
