@@ -1,12 +1,13 @@
 """Real servers on loopback, for the benchmarks and the tests."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import httpx
 import numpy as np
 import psutil
 import shapely
+from playwright.sync_api import Browser, sync_playwright
 from scipy.spatial import KDTree
 
 import weedscout
@@ -73,6 +75,16 @@ paths:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    """One that calls nobody by itself."""
+    quiet = "gpu", "quic", "background-networking", "component-update", "sync"
+    with sync_playwright() as playwright:
+        options = ["--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
+        with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options) as browser:
+            yield browser
 
 
 class Server:

@@ -1,43 +1,52 @@
-"""Raises a model file's thresholds until it counts as many weeds as there are, on a flight over training imagery.
+"""Sets a model file's thresholds so that it counts as many weeds as there are, on flights over non-test imagery.
 
-Ten weedy validation images say little about the false weeds that a briefly trained model sees on clean ground.
+Ten weedy validation images say little about the false weeds that a model sees on clean ground. The rest of its card
+is then measured again at those thresholds.
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from reference import Reference, map_command, measure
 
 import weedscout
+from weedscout.models.datasets.labels import Findings
+from weedscout.models.datasets.loading import Dataset, checked_plants, load
+from weedscout.models.datasets.reading import read_labels
 from weedscout.models.modelfile import read_model
+from weedscout.models.training.calibration import calibrate
 
-
-def tune(path: Path, run: Path, weed_count: float) -> None:
-    model, plants = read_model(path), weedscout.Run(run).plants
-    scores = plants.score[(plants.label == "weed") & plants.in_field]
-    card = model.card
-    video = round(float(scores.quantile(1 - 1 / max(weed_count, 1))), 3)
-    stills = round(card.min_score + video - card.video_min_score, 3)
-    # The validation scores at the former threshold no longer hold.
-    validation = {
-        data: {name: {key: row[key] for key in ("labels", "ap50")} for name, row in classes.items()}
-        for data, classes in card.scores["validation"].items()
-    }
-    facts = card.scores | {"validation": validation, "thresholds": "tuned on a simulated flight over training imagery"}
-    replace(model, card=replace(card, min_score=stills, video_min_score=video, scores=facts)).write(path)
-    print(f"{path}: {weed_count} weeds for each true one at {card.video_min_score}, so video now needs {video}")
+TRIAL_SCORE = 0.15
+FLIGHTS = {"training": ("train", 0), "training-1": ("train", 1), "validation": ("val", 0)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     reference = Reference(parser)
-    flight = reference.flight("training", ["--tiles", str(reference.args.reference / "data/potato/images/train")])
-    model, out = reference.args.model, reference.work / "tuning"
-    options = "--boundary", flight / "boundary.geojson", "--gnss", "rtk", "--model", model
-    measure(map_command(flight / "card", out, *options), out)
-    tune(model, out, reference.score(flight, out)["weed_count"])
+    potato, path, out = reference.args.reference / "data/potato", reference.args.model, reference.work / "tuning"
+    model = read_model(path)
+    replace(model, card=model.card.with_threshold(TRIAL_SCORE)).write(trial := reference.work / "trial.wsm")
+    scores, true_weeds = [], 0.0
+    for name, (split, seed) in FLIGHTS.items():
+        flight = reference.flight(name, ["--tiles", str(potato / "images" / split), "--seed", str(seed)])
+        options = "--boundary", flight / "boundary.geojson", "--gnss", "rtk", "--model", trial
+        measure(map_command(flight / "card", out, *options), out)
+        plants = weedscout.Run(out).plants
+        scores += plants.score[(plants.label == "weed") & plants.in_field].tolist()
+        true_weeds += reference.score(flight, out)["true_weeds"]
+    threshold = float(np.sort(scores)[::-1][: int(true_weeds)][-1])
+
+    labels = read_labels(potato, findings := Findings())
+    images = (
+        load(checked_plants(labels, split, model.card.classes, findings), 1, findings) for split in ("train", "val")
+    )
+    card = calibrate(model, [Dataset("potato", *images)], threshold)
+    card.scores["thresholds"] = "tuned on simulated flights over training and validation imagery"
+    replace(model, card=card).write(path)
+    print(f"{path}: video now needs {threshold}, where it needed {model.card.video_min_score}")
 
 
 if __name__ == "__main__":

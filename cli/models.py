@@ -2,12 +2,17 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import weedscout
 from weedscout.cli import training
 from weedscout.cli.options import Command, model_option
+
+if TYPE_CHECKING:
+    from weedscout.models.card import ModelCard
 
 
 def declare(command: Command) -> None:
@@ -17,7 +22,12 @@ def declare(command: Command) -> None:
     option("--min-score", type=float, metavar="S", help="from 0 to 1 (default: the model's own)")
     option("--gsd", dest="gsd_m", type=float, metavar="M", help="metres a pixel (default: the model's own)")
     option("--draw", type=Path, metavar="DIR", help="write copies with weeds boxed in magenta and crop in blue")
+    option("--unexplained", action="store_true", help="also give the green that no plant explains")
     option("--json", dest="as_json", action="store_true", help="print every plant")
+
+    option = command("card", "say what a model has seen, and which weeds it finds from how high", run_card)
+    option("model", nargs="?", default="default", metavar="MODEL")
+    option("--json", dest="as_json", action="store_true", help="print the whole card")
 
     option = command("convert", "turn an ultralytics .pt or .onnx into a model file", run_convert)
     option("model", type=Path, metavar="FILE", help="no code in it is run")
@@ -39,7 +49,28 @@ def run_detect(images: list[Path], as_json: bool = False, **options: Any) -> Non
         return
     counts = Counter((plant["image"], plant["label"]) for plant in found)
     for image in map(str, image_files(images)):
-        print(f"{image}: {counts[image, 'weed']} weeds, {counts[image, 'crop']} crop plants")
+        green = f", {counts[image, 'green']} patches of unexplained green" * ("unexplained" in options)
+        print(f"{image}: {counts[image, 'weed']} weeds, {counts[image, 'crop']} crop plants{green}")
+
+
+def run_card(model: str, as_json: bool = False) -> None:
+    card = weedscout.read_card(model)
+    print(json.dumps(asdict(card), indent=2) if as_json else "\n".join(_card_lines(card)))
+
+
+def _card_lines(card: "ModelCard") -> Iterator[str]:
+    yield f"{card.name}. {training.roles(card)}"
+    for title, lines in (("Seen", card.seen), ("Not seen", card.not_seen), ("Data", card.credits)):
+        yield from (f"  {title:<9} {line}" for line in lines)
+    if card.gsd_m:
+        limit = f", and takes up to {card.max_gsd_m * 1000:g}" if card.max_gsd_m else ""
+        yield f"  Detail    it works at {card.gsd_m * 1000:g} mm a pixel{limit}"
+    if table := card.recall_by_size:
+        yield "Recall on video, by the size from which weeds are counted:"
+        yield " " * 10 + "".join(f"{100 * size_m:7.3g} cm" for size_m in table["from_size_m"])
+        for gsd_m, row in zip(table["gsd_m"], table["recall"], strict=True):
+            yield f"{gsd_m * 1000:7.3g} mm" + "".join(f"{recall:10.2f}" for recall in row)
+        yield "     weeds" + "".join(f"{count:10}" for count in table["weeds"])
 
 
 def run_convert(**options: Any) -> None:

@@ -27,8 +27,11 @@ def run_lines(folder: Path, summary: dict[str, Any]) -> Iterator[str]:
     units = summary["settings"]["units"]
     seen, unseen = (f"{AREA.convert(summary[key], units):.3f} {AREA.unit(units)}" for key in ("seen_ha", "unseen_ha"))
     smallest = SIZE.text(summary["smallest_weed_m"] * 100, units, 2)
-    yield f"  Seen      {seen}; unseen {unseen}"
-    yield f"  Weeds     {summary['weeds']:,}; any under {smallest} would be missed"
+    green = f"{AREA.convert(summary['unexplained_ha'], units):.3f} {AREA.unit(units)}"
+    yield f"  Seen      {seen}; unseen {unseen}" + f", of which {green} has unexplained green" * bool(
+        summary["unexplained_ha"]
+    )
+    yield f"  Weeds     {summary['weeds']:,}; most under {smallest} would be missed"
     yield f"  Position  within {LENGTH.text(summary['position_error']['absolute_95_m'], units, 2)} (95%)"
     if figures := summary["prescription"]:
         yield from prescription_lines(figures)
@@ -86,7 +89,8 @@ def inspection_lines(reports: list[dict[str, Any]]) -> Iterator[str]:
 def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     bearing = f", on a bearing of {plan['line_bearing_deg']} degrees" * (plan["line_bearing_deg"] is not None)
     yield f"{plan['camera']}, for weeds from {plan['smallest_weed_m'] * 100:.1f} cm"
-    yield f"  Detail    {plan['gsd_m'] * 1000:.1f} mm a pixel"
+    finds = f"; the model found {plan['recall'] or 0:.0%} of weeds of the size asked for" * (plan["recall"] is not None)
+    yield f"  Detail    {plan['gsd_m'] * 1000:.1f} mm a pixel{finds}"
     yield f"  Height    {plan['height_m']} m above the ground, camera straight down, video subtitles on"
     yield f"  Speed     {plan['speed_m_s']} m/s"
     yield f"  Lines     {plan['lines']}, {plan['line_spacing_m']} m apart{bearing}"

@@ -28,6 +28,12 @@ def declare(command: Command) -> None:
     option("--minutes", type=float, metavar="N", help="fit the training into this time")
     option("--seed", type=int, metavar="N", help="(default: 0)")
     option("--credit", dest="credits", action="append", metavar="TEXT", help="whose data it is; may be repeated")
+    option("--seen", action="append", metavar="TEXT", help="for its card: what the images show; may be repeated")
+    option("--not-seen", action="append", metavar="TEXT", help="and what they do not")
+    option(
+        "--extra", dest="extra_data", action="append", type=Path, metavar="DATA", help="more, none of it for validation"
+    )
+    option("--teacher", dest="teachers", action="append", metavar="MODEL", help="a scout to distil; may be repeated")
     _training_options(option)
 
     option = command("evaluate", "score a model on labelled images, and draw where it fails", run_evaluate)

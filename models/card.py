@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from weedscout.errors import SettingError
 from weedscout.models.grid import SIDE_MULTIPLE_PX
+from weedscout.models.reach import Reach
 from weedscout.models.tiling import MIN_TILE_PX, TILE_PX
 
 DOUBTFUL_WEED_MARGIN, SURE_CROP_SCORE = 0.05, 0.7
@@ -25,6 +26,9 @@ class ModelCard:
     smallest_weed_px: float
     min_score: float  # for photos and mosaics
     video_min_score: float  # compression dulls faint green, and lowers every score
+    # Pairs of how many times coarser imagery is than `gsd_m`, and what the thresholds are then multiplied by.
+    score_factors: list[list[float]] = field(default_factory=list)
+    recall_by_size: dict[str, Any] = field(default_factory=dict)  # on video; see models/reach.py
     tile_px: int = TILE_PX  # the largest tile that it is shown at once
     scale: float = 1.0  # images of unknown resolution are resized by this, as its training images were
     seen: list[str] = field(default_factory=list)  # in words: what it was trained on
@@ -42,6 +46,20 @@ class ModelCard:
             raise ValueError("its score threshold or ground resolution is impossible")
         if self.tile_px not in range(MIN_TILE_PX, TILE_PX + 1, SIDE_MULTIPLE_PX) or not 0.01 <= self.scale <= 8:
             raise ValueError("its tile size or scale is impossible")
+        if self.recall_by_size:
+            Reach.of(self.recall_by_size)
+        if not all(coarser_by > 0 and factor > 0 for coarser_by, factor in self.score_factors):
+            raise ValueError("its score factors are impossible")
+
+    def with_threshold(self, min_score: float) -> Self:
+        """One threshold for every kind of picture."""
+        return replace(self, min_score=min_score, video_min_score=min_score, score_factors=[])
+
+    def threshold(self, gsd_m: float | None, is_video: bool) -> float:
+        """Scores fall with height as they do with compression, so the threshold follows, and counts stay right."""
+        coarser_by = max(self.scale_for(gsd_m), 0 if is_video else 1)
+        factor = np.interp(coarser_by, *np.transpose(self.score_factors)) if self.score_factors and gsd_m else 1
+        return min(float(factor) * (self.video_min_score if is_video else self.min_score), 0.99)
 
     @property
     def class_is_weed(self) -> np.ndarray:
@@ -62,14 +80,24 @@ class ModelCard:
         """What an image is resized by, to give plants the size at which the model learnt them."""
         return gsd_m / self.gsd_m if gsd_m and self.gsd_m else self.scale
 
-    @property
-    def smallest_weed_image_px(self) -> float:
-        """Without a resolution of its own, a model reduces every image by its `scale`."""
-        return self.smallest_weed_px / (1 if self.gsd_m else self.scale)
-
     def smallest_weed_m(self, gsd_m: float) -> float:
         """Finer imagery than the model's own is reduced, so it shows nothing smaller."""
-        return self.smallest_weed_image_px * max(gsd_m, self.gsd_m or 0)
+        at_m, smallest_m = self._smallest_weeds_m()
+        return float(np.interp(gsd_m, at_m, smallest_m) * max(gsd_m / at_m[-1], 1))
+
+    def coarsest_gsd_m(self, weed_size_m: float) -> float:
+        """At which such a weed is still found."""
+        at_m, smallest_m = self._smallest_weeds_m()
+        rising_m = smallest_m + 1e-9 * np.arange(len(at_m))
+        return float(np.interp(weed_size_m, rising_m, at_m) * max(weed_size_m / smallest_m[-1], 1))
+
+    def _smallest_weeds_m(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some resolutions, and the smallest weed at each. Beyond the last, it grows with the pixels."""
+        if self.recall_by_size:
+            return (reach := Reach.of(self.recall_by_size)).gsd_m, reach.smallest_weeds_m()
+        # Without a resolution of its own, a model reduces every image by its `scale`.
+        at_m = np.array([self.gsd_m or 1e-6])
+        return at_m, at_m * self.smallest_weed_px / (1 if self.gsd_m else self.scale)
 
 
 def new_card(name: str, classes: list[str], crop: Sequence[str], gsd_m: float | None, **facts: Any) -> ModelCard:

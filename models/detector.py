@@ -43,7 +43,7 @@ class Detector:
             return detector
         if not 0 < min_score < 1:
             raise SettingError(f"--min-score is {min_score}; it must lie between 0 and 1.")
-        return replace(detector, card=replace(detector.card, min_score=min_score, video_min_score=min_score))
+        return replace(detector, card=detector.card.with_threshold(min_score))
 
     def detect(
         self, rgb: np.ndarray, gsd_m: float | None = None, wanted_xyxy: np.ndarray | None = None, is_video: bool = False
@@ -58,7 +58,7 @@ class Detector:
         to_model_px = np.tile(size_px / full_size_px, 2)
         wanted = np.array([0, 0, *size_px]) if wanted_xyxy is None else (wanted_xyxy * to_model_px).round().astype(int)
         tiles = plan_tiles(tuple(wanted), size_px, self.tile_px)
-        min_score = self.card.video_min_score if is_video else self.card.min_score
+        min_score = self.card.threshold(gsd_m, is_video)
         found = search(rgb, tiles, self.network, min_score, self.card.class_is_weed, self.batch_px)
         return found.with_boxes(found.xyxy_px / to_model_px)
 

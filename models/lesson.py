@@ -8,6 +8,7 @@ from weedscout.models.boxes import area, intersection
 from weedscout.models.detections import NO_PLANT, Detections
 from weedscout.models.detector import Detector
 
+MIN_LEAF_SHARE = 0.25  # of the box of the smallest weed that the model finds; a smaller speck of green teaches nothing
 SAME_PLANT_SHARE = 0.5  # of a box, within an answered one
 
 

@@ -25,6 +25,7 @@ class Found(TypedDict):
     label: str
     species: str
     score: float
+    doubtful: bool
     xyxy: list[float]
 
 
@@ -35,10 +36,12 @@ def detect(
     min_score: float | None = None,
     gsd_m: float | None = None,
     draw: str | Path | None = None,
+    unexplained: bool = False,
 ) -> list[Found]:
     """The plants in images, or in folders of them. `draw` names a folder for copies with the boxes drawn in.
 
     Without `gsd_m`, the ground size of a pixel, images are taken to be at the model's own resolution.
+    `unexplained` adds the patches of green that no plant explains, labelled "green" and scored by their green share.
     """
     paths = image_files(images)
     detector = Detector.load(model, min_score)
@@ -55,9 +58,17 @@ def detect(
         if drawings:
             with written_whole(drawings[path]) as scratch:
                 Image.fromarray(draw_boxes(rgb, found, card.class_is_weed)).save(scratch, quality=92)
-        scores, boxes = found.score.astype(float).round(4).tolist(), found.xyxy_px.astype(float).round(1).tolist()
-        rows = zip(card.labels(found.class_id), card.species(found.class_id), scores, boxes, strict=True)
-        return [Found(image=str(path), label=a, species=b, score=c, xyxy=d) for a, b, c, d in rows]
+        green = detector.unexplained(rgb, found, gsd_m) if unexplained else Detections.empty()
+        both = Detections.join([found, green])
+        rows = zip(
+            [*card.labels(found.class_id), *["green"] * len(green)],
+            [*card.species(found.class_id), *[""] * len(green)],
+            both.score.astype(float).round(4).tolist(),
+            card.is_doubtful(found.class_id, found.score).tolist() + [True] * len(green),
+            both.xyxy_px.astype(float).round(1).tolist(),
+            strict=True,
+        )
+        return [Found(image=str(path), label=a, species=b, score=c, doubtful=d, xyxy=e) for a, b, c, d, e in rows]
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         return [plant for plants in pool.map(one, paths) for plant in plants]

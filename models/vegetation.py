@@ -9,9 +9,9 @@ from weedscout.models.detections import Detections
 
 # Greenness is (G - R) / (R + G + B + DARK_LEVELS). Soil, straw and stones lie at or below zero.
 DARK_LEVELS = 60  # so that noise in shadows is not green
-GREENNESS_LIMITS = 0.01, 0.05  # between which each picture's threshold lies
-GREENEST_SOIL = 0.02  # under a camera's colour cast; a picture that is greener than this is overgrown
-NOISE_MARGIN = 1.7  # times the reach of the soil's reddest twentieth
+GREENNESS_LIMITS = 0.01, 0.07  # between which each picture's threshold lies
+GREENEST_SOIL = 0.025  # under a camera's colour cast; a picture that is nearly all greener is overgrown
+NOISE_MARGIN = 5.5  # times the spread of the soil's own greenness
 MOST_BLUE = 1.15  # times green; shade under a clear sky has more
 LEAF_GAP_PX = 5  # leaves this near are one plant
 BOX_MARGIN_PX = 2
@@ -30,9 +30,10 @@ def green_strength(rgb: np.ndarray) -> np.ndarray:
     rgb = cv2.GaussianBlur(rgb, (3, 3), 0)
     step = max(1, int((rgb[..., 0].size / 10_000) ** 0.5))
     red, green, blue = rgb[::step, ::step].reshape(-1, 3).T.astype(np.float32)
-    reddest, soil = np.quantile((green - red) / (red + green + blue + DARK_LEVELS), [0.05, 0.5])
+    reddest, soil = np.quantile((green - red) / (red + green + blue + DARK_LEVELS), [0.05, 0.25])
     # Noise is as often red as green, and plants are never red.
-    limit = float(np.clip(min(soil, GREENEST_SOIL) + NOISE_MARGIN * (soil - reddest), *GREENNESS_LIMITS))
+    over_noise = np.clip(soil + NOISE_MARGIN * (soil - reddest), *GREENNESS_LIMITS)
+    limit = float(over_noise) if soil < GREENEST_SOIL else GREENEST_SOIL
     tests = np.array([[-1 - limit, 1 - limit, -limit, -limit * DARK_LEVELS], [0, MOST_BLUE, -1, 0], [0, 0, 0, 0]])
     over_red, over_blue, _ = cv2.split(cv2.transform(rgb, tests))
     return cv2.min(over_red, over_blue)

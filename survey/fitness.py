@@ -43,7 +43,7 @@ class Limits:
                 f"--weed-size is {weed_size_cm:g} cm, but the {card.name} model finds weeds only from "
                 f"{card.smallest_weed_m(0) * 100:.1f} cm, however low the drone flies."
             )
-        for_size = cls(weed_size_cm / 100 / card.smallest_weed_image_px, f"a {weed_size_cm:g} cm weed cannot be found")
+        for_size = cls(card.coarsest_gsd_m(weed_size_cm / 100), f"a {weed_size_cm:g} cm weed cannot be found")
         return min(limits, for_size, key=lambda limit: limit.max_gsd_m)
 
 

@@ -71,7 +71,7 @@ def write_overview(path: Path, viewpoints: Viewpoints, journal: Journal) -> None
         return cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
 
     layout = {"tiled": True, "blockxsize": BLOCK_PX, "blockysize": BLOCK_PX, "sparse_ok": True, "bigtiff": "if_safer"}
-    coding = {"count": 3, "dtype": "uint8", "compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 85}
+    coding = {"count": 3, "dtype": "uint8", "compress": "jpeg", "jpeg_quality": 85}
     place = {"crs": f"EPSG:{viewpoints.map_frame.epsg}", "transform": grid.transform}
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_CACHEMAX=64 << 20),

@@ -94,7 +94,8 @@ def _thumbnail(rgb: np.ndarray) -> bytes:
     width, height = np.maximum(np.array(rgb.shape[1::-1]) // THUMBNAIL_STEP_PX, 1)
     sampled = cv2.resize(rgb, (3 * width, 3 * height))  # averaging every pixel takes five times as long
     small = cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+    Image.fromarray(small).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)  # a plant is a few pixels
+    return buffer.getvalue()
 
 
 def _keepsake(picture: Picture, is_video: bool) -> Keepsake:

@@ -13,6 +13,7 @@ from weedscout.geo.boundary import check_size, read_boundary
 from weedscout.geo.projection import MapFrame
 from weedscout.geo.spraying.sprayer import Sprayer
 from weedscout.models.modelfile import read_card
+from weedscout.models.reach import Reach
 from weedscout.stream.camera_profile import CameraProfile
 from weedscout.survey.chain import WANTED_OVERLAP
 from weedscout.survey.fitness import Limits
@@ -70,6 +71,9 @@ def plan(
         "height_m": height_m,
         "gsd_m": round(gsd_m, 5),
         "smallest_weed_m": round(card.smallest_weed_m(gsd_m), 3),
+        "recall": round(Reach.of(table).recall_of(weed_size_cm / 100, gsd_m), 2)
+        if (table := card.recall_by_size)
+        else None,
         "speed_m_s": speed_m_s,
         "line_spacing_m": spacing_m,
         "shutter_s": 1 / next(s for s in _SHUTTERS if speed_m_s / s <= MAX_SMEAR_PX * gsd_m),

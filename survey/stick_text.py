@@ -100,7 +100,7 @@ def _lines(result: dict[str, Any], display: Display, field_name: str, summary: d
         yield "\nTHE MAP" + ", WITH ITS EDGE FILE" * bool(result["edge"])
         yield from aligned(basis_rows(summary["prescription"]))
         yield f"  Position  within {LENGTH.text(error_m, units, 2)} (95%)"
-        yield f"  Detail    weeds under {SIZE.text(smallest, units, 2)} would be missed"
+        yield f"  Detail    most weeds under {SIZE.text(smallest, units, 2)} would be missed"
     yield "\nweedscout's files have not been tried on a real display. Spray its water test before any product."
 
 

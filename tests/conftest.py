@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import settings
-from servers import MediaServer
+from playwright.sync_api import expect
+from servers import MediaServer, chromium
 
 import weedscout
 from weedscout.survey.synthetic_flight import fly
@@ -14,6 +15,11 @@ from helpers import live_plan, small_plan  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def require(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{' and '.join(missing)} must be on the PATH")
 
 
 @pytest.fixture(scope="session")
@@ -34,10 +40,43 @@ def live_flight(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def media(tmp_path_factory):
-    if missing := [program for program in ("mediamtx", "ffmpeg") if not shutil.which(program)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{' and '.join(missing)} must be on the PATH")
+    require("mediamtx", "ffmpeg")
     yield (server := MediaServer(tmp_path_factory.mktemp("media")))
     server.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require("chromium")
+    expect.set_options(timeout=20_000)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser):
+    """A page may ask no other host for anything, and may log no error that its test does not clear."""
+    pages = []
+
+    def open_page(url, **options):
+        pages.append(page := browser.new_page(**options))
+        page.complaints, home = [], (url.partition("#")[0].rstrip("/"), "blob:", "data:")
+        page.on("console", lambda message: page.complaints.append(message.text))
+        page.on("pageerror", lambda error: page.complaints.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(home) or page.complaints.append(request.url))
+        page.goto(url)
+        return page
+
+    yield open_page
+    complaints = [text for page in pages for text in page.complaints if "ERR_CONNECTION" not in text]
+    for page in pages:
+        page.close()
+    assert not complaints
+
+
+@pytest.fixture
+def own_run(run, tmp_path):
+    return weedscout.Run(shutil.copytree(run.folder, tmp_path / "run"))
 
 
 @pytest.fixture

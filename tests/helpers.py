@@ -1,14 +1,16 @@
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import pytest
+import rasterio
 import shapely
 from scipy.spatial import KDTree
 
+from weedscout.survey.synthetic_field import GSD_M
 from weedscout.survey.synthetic_flight import Plan
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared"
@@ -51,3 +53,37 @@ def assert_mapped_well(run, flight, within_m=0.1):
     assert recall > 0.85
     assert 0.85 < count < 1.1
     assert run.summary["unseen_ha"] <= 0.01 * run.summary["field_ha"]
+
+
+@dataclass(frozen=True)
+class Mosaic:
+    path: Path
+    epsg = 32631
+
+    def xy_m(self, xy_px):
+        return np.array([600_000, 5_800_000]) + np.asarray(xy_px) * [GSD_M, -GSD_M]
+
+    def box_m(self, *xyxy_px):
+        return shapely.box(*self.xy_m(np.reshape(xyxy_px, (2, 2))).ravel())
+
+
+def write_mosaic(path, rgb):
+    west_m, north_m = (mosaic := Mosaic(path)).xy_m([0, 0])
+    place = f"EPSG:{mosaic.epsg}", rasterio.Affine(GSD_M, 0, west_m, 0, -GSD_M, north_m)
+    with rasterio.open(path, "w", "GTiff", *rgb.shape[1::-1], 3, *place, "uint8") as file:
+        file.write(rgb.transpose(2, 0, 1))
+    return mosaic
+
+
+def pixel_of(page, lon, lat):
+    """Where the page's map shows a place."""
+    script = """async ([lon, lat]) => {
+        const { map } = await import("./page/map.js");
+        const [point, frame] = [map.latLngToContainerPoint([lat, lon]), map.getContainer().getBoundingClientRect()];
+        return [frame.x + point.x, frame.y + point.y];
+    }"""
+    return page.evaluate(script, [lon, lat])
+
+
+def click_ground(page, lon, lat):
+    page.mouse.click(*pixel_of(page, lon, lat))

@@ -43,7 +43,8 @@ def test_every_row_builds_takes_a_step_and_exports_as_torch_runs_it(name):
     network = build(architecture, len(CLASSES))
     before = {key: parameter.clone() for key, parameter in network.named_parameters()}
     boxes = np.array([[[10, 20, 34, 40], [2, 4, 62, 60]]] * 2, np.float32)
-    batch = Batch(np.stack([rgb[90:154, 70:134], rgb[200:264, :64]]), boxes, np.array([[1, 0], [1, -1]]))
+    crops = np.stack([rgb[90:154, 70:134], rgb[200:264, :64]])
+    batch = Batch(crops, boxes, np.array([[1, 0], [1, -1]]), crops)
     optimisers = make_optimisers(network, Recipe(optimiser="sgd", weight_decay=0), torch.float32)
     take_step(network, optimisers, batch, 0.01, torch.float32)
     assert all(p.grad is not None for p in network.parameters() if p.requires_grad)

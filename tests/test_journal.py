@@ -15,11 +15,6 @@ from weedscout.survey.journal import open_journal
 from weedscout.survey.synthetic_flight import fly
 
 
-@pytest.fixture
-def own_run(run, tmp_path):
-    return weedscout.Run(shutil.copytree(run.folder, tmp_path / "run"))
-
-
 def test_every_output_comes_back_from_the_journal_alone(run, tmp_path):
     shutil.copy(run.folder / "journal.sqlite", tmp_path)
     rebuilt = weedscout.Run(tmp_path)

@@ -1,45 +1,28 @@
 """report.html, as a browser shows and prints it."""
 
 import io
-import os
 import re
-import shutil
 
 import numpy as np
 import pytest
 from fields import box, places, save
 from made_runs import make_run
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import weedscout
 from weedscout.survey.journal import open_journal
 
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 NAME = "<script>document.title='x'</script><img src=x> \"Æ\" & {{ 7*7 }}"
 
 
-@pytest.fixture(scope="module")
-def show():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
-
-        def show(run):
-            page, complaints = browser.new_page(offline=True), []
-            page.on("console", lambda message: complaints.append(message.text))
-            page.goto((run.folder / "report.html").as_uri())
-            assert not complaints  # which is where the page's own policy reports anything that it had to block
-            return page
-
-        yield show
-        browser.close()
-
-
 @pytest.fixture
-def own_run(run, tmp_path):
-    return weedscout.Run(shutil.copytree(run.folder, tmp_path / "run"))
+def show(open_page):
+    def show(run):
+        page = open_page((run.folder / "report.html").as_uri(), offline=True)
+        assert not page.complaints  # which is where the page's own policy reports anything that it had to block
+        return page
+
+    return show
 
 
 def test_the_page_is_whole_prints_on_four_sheets_and_keeps_names_as_text(own_run, show):

@@ -1,6 +1,7 @@
 """`weedscout serve`, with real Ray, through its command, its client and plain HTTP."""
 
 import json
+import re
 import shutil
 import threading
 import time
@@ -12,8 +13,10 @@ import psutil
 import pytest
 from helpers import assert_mapped_well, cli
 from PIL import Image
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 from servers import Server, free_port, poster, share_in_place, wait_for
+from test_page import assert_grows
 
 import weedscout
 from weedscout.stream.live.address import is_loopback
@@ -280,3 +283,36 @@ def test_a_server_that_would_be_wrong_does_not_start(options, cause, tmp_path):
 def test_a_client_says_when_there_is_no_server(flight, tmp_path):
     result = cli("map", flight.card, "--server", f"http://127.0.0.1:{free_port()}", "--out", tmp_path / "run")
     assert result.returncode == 2 and "cannot be reached" in result.stderr
+
+
+def test_the_page_signs_in_submits_a_card_opens_it_and_watches_a_feed(server, media, flight, run, open_page):
+    page = open_page(server.url)
+    page.get_by_label("This server's token").fill(TOKEN)
+    page.get_by_role("button", name="Open").click()
+    page.locator("[name=folder]").set_input_files(flight.card)
+    page.locator("[name=boundary]").set_input_files(flight.boundary)
+    page.locator("[name=title]").fill("<i>North</i>")
+    page.locator("[name=rate]").fill("200")
+    page.locator("[name=rtk]").check()
+    page.get_by_role("button", name="Map it").click()
+    expect(north := page.locator("#jobs li", has_text="<i>North</i>")).to_contain_text("done", timeout=60_000)
+
+    page.locator("[name=source]").select_option("feed")
+    page.locator("[name=url]").fill(media.url("rtsp", "watched"))
+    page.locator("[name=telemetry]").fill(f"udp://127.0.0.1:{(port := free_port())}")
+    page.locator("[name=title]").fill("Drone 1")
+    page.get_by_role("button", name="Map it").click()
+    expect(page.locator(".feed .status")).to_contain_text("No map yet", timeout=60_000)
+    with ThreadPoolExecutor(1) as pool:
+        to = "--to", media.url("rtsp", "watched", "publish"), "--mavlink", f"127.0.0.1:{port}"
+        assert_grows(page, pool.submit(cli, "replay", flight.card, *to))
+    page.locator("#jobs li", has_text="Drone 1").get_by_role("button", name="Stop").click()
+    expect(page.locator(".feed")).to_have_count(0)
+
+    north.get_by_role("button", name="Open").click()
+    expect(page.locator("#figures")).to_contain_text(f"{run.summary['weeds']}weeds")
+    page.get_by_role("tab", name="Check").click()
+    expect(page.locator("#question:not(.stale) img")).to_be_visible()
+    page.keyboard.press("n")
+    expect(page.locator("#tally")).to_contain_text("1 not a plant")
+    page.complaints[:] = [complaint for complaint in page.complaints if not re.search("40[14]", complaint)]

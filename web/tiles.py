@@ -125,7 +125,7 @@ class Layers:
             _sixteenths(~to_map, found.xy_m).tolist(), radii, kind, found.is_checked, strict=True
         ):
             cv2.circle(
-                rgba, centre, radius, (*(CROP_RGB, WEED_RGB, GREEN_RGB)[one], 255), 1 + 2 * int(checked), cv2.LINE_AA, 4
+                rgba, centre, radius, (*(CROP_RGB, WEED_RGB, GREEN_RGB)[one], 255), 2 + 2 * int(checked), cv2.LINE_AA, 4
             )
         return np.asarray(cv2.cvtColor(rgba, cv2.COLOR_mRGBA2RGBA))  # OpenCV blends its edges towards black
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from weedscout.errors import WeedscoutError
     from weedscout.models.converting import convert
     from weedscout.models.evaluation.evaluate import evaluate
+    from weedscout.models.modelfile import read_card
     from weedscout.models.stills import detect
     from weedscout.models.training.comparison import compare
     from weedscout.models.training.explain import explain
@@ -55,6 +56,7 @@ __all__ = [
     "map_flight",
     "plan",
     "prescribe",
+    "read_card",
     "replay",
     "serve",
     "teach",
@@ -83,6 +85,7 @@ _HOMES = {
     "map_flight": "survey.mapping",
     "plan": "survey.planning",
     "prescribe": "survey.prescribing",
+    "read_card": "models.modelfile",
     "replay": "stream.live.replay",
     "serve": "ray_app.embedded",
     "teach": "survey.review.teaching",

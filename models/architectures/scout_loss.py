@@ -15,16 +15,20 @@ def detection_loss(grid: Tensor, true_xyxy_px: Tensor, true_class: Tensor) -> Te
     rows, columns = (torch.arange(n, device=grid.device) for n in grid.shape[2:])
     cell_px = (torch.cartesian_prod(rows, columns).flip(1) + 0.5) * STRIDE_PX
     cells = grid.float().flatten(2).transpose(1, 2)
-    centre = cell_px + cells[..., :2] * STRIDE_PX
-    half_size = cells[..., 2:4].clamp(max=MAX_LOG_SIZE).exp() * STRIDE_PX / 2
-    xyxy, logits = torch.cat([centre - half_size, centre + half_size], dim=-1), cells[..., 4:]
+    xyxy, logits = cell_px.repeat(1, 2) + cell_boxes(cells), cells[..., 4:]
 
     image, plant, cell, quality = _assign(xyxy.detach(), logits.detach(), cell_px, true_xyxy_px, true_class)
     target = torch.zeros_like(logits)
     target[image, cell, true_class[image, plant]] = quality
     class_loss = functional.binary_cross_entropy_with_logits(logits, target, reduction="sum")
-    box_loss = (_distance_iou_loss(xyxy[image, cell], true_xyxy_px[image, plant]) * quality).sum()
+    box_loss = (distance_iou_loss(xyxy[image, cell], true_xyxy_px[image, plant]) * quality).sum()
     return (class_loss + BOX_WEIGHT * box_loss) / quality.sum().clamp(min=1)
+
+
+def cell_boxes(cells: Tensor) -> Tensor:
+    """In pixels from each cell's centre."""
+    half_size = cells[..., 2:4].clamp(max=MAX_LOG_SIZE).exp() / 2
+    return torch.cat([cells[..., :2] - half_size, cells[..., :2] + half_size], dim=-1) * STRIDE_PX
 
 
 def _assign(
@@ -54,7 +58,7 @@ def _iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / ((a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared + 1e-9)
 
 
-def _distance_iou_loss(a: Tensor, b: Tensor) -> Tensor:
+def distance_iou_loss(a: Tensor, b: Tensor) -> Tensor:
     hull = torch.maximum(a[:, 2:], b[:, 2:]) - torch.minimum(a[:, :2], b[:, :2])
     apart = (a[:, :2] + a[:, 2:] - b[:, :2] - b[:, 2:]) / 2
     return 1 - _iou(a, b) + apart.square().sum(1) / hull.square().sum(1)

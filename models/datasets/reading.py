@@ -24,6 +24,7 @@ class LabelSet:
     path: Path
     classes: list[str]
     labels: list[Labels]
+    is_extra: bool = False  # then other data sets validate
 
     @property
     def name(self) -> str:
@@ -31,6 +32,10 @@ class LabelSet:
 
     def of(self, split: str) -> list[Labels]:
         return [labels for labels in self.labels if split in (labels.split, "all")]
+
+    def without_validation(self) -> "LabelSet":
+        labels = [replace(one, split="train") if one.split == "val" else one for one in self.labels]
+        return replace(self, labels=labels, is_extra=True)
 
 
 def read_labels(path: Path, findings: Findings) -> LabelSet:

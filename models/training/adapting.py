@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from weedscout.errors import ModelError
-from weedscout.models.boxes import iou
+from weedscout.models.boxes import area, iou
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import NO_PLANT, Detections
 from weedscout.models.detector import Detector
 from weedscout.models.extra import train_extra
-from weedscout.models.lesson import Lesson
+from weedscout.models.lesson import MIN_LEAF_SHARE, Lesson
 from weedscout.models.modelfile import ModelFile
 from weedscout.models.training.recipe import read_recipe
 
@@ -30,10 +30,13 @@ with train_extra("Teaching"):
     from weedscout.models.training.transfer import transfer
 
 ROUND_PX = 1e8  # shown to the network in each round
-ROUND_S = 60  # at most, on a slow machine or with a heavy network
-ROUNDS = 2
-POSSIBLE_SCORE = 0.15  # from this score on, a place is not taken for bare ground
+ROUND_S = 50  # at most, on a slow machine or with a heavy network
+ROUNDS = 3
+POSSIBLE_SCORE = 0.08  # from this score on, a place is not taken for bare ground
 SURE_SCORE = 0.55
+LEARNT_SCORE = 0.4  # few answers give low scores
+HINT_SCORE, HINT_IOU = 0.02, 0.25
+LOWEST_THRESHOLD_SHARE = 0.5  # of the old one, which is never raised
 TRUSTED_SHARE = 0.85
 
 
@@ -41,11 +44,12 @@ def adapt(
     start: ModelFile,
     named: ModelCard,
     lessons: Sequence[Lesson],
+    threshold: float,
     name: str,
     device: str,
     progress: Callable[[float], None],
 ) -> ModelFile:
-    """`named` is the card in whose classes the answers are.
+    """`named` is the card in whose classes the answers are, and `threshold` the one that `start` would use on this flight.
 
     Whatever may be a plant and has no answer is left out of the loss, unless the model is sure of it. In the first
     round that is the old model, for the classes that the answers bear out. After that it is the new one.
@@ -53,8 +57,9 @@ def adapt(
     architecture, on = architecture_of(start), choose_device(device)
     assert architecture is not None
     card, lessons = _joined(start.card, named, lessons)
-    watchful = replace(card, scale=1.0, min_score=POSSIBLE_SCORE, video_min_score=POSSIBLE_SCORE)
+    watchful = replace(card.with_threshold(POSSIBLE_SCORE), scale=1.0)
     old = replace(Detector.load(start), card=watchful)
+    lessons = [_refitted(lesson, old) for lesson in lessons]
     unknown = [lesson.unanswered(old) for lesson in lessons]
     is_trusted = _borne_out(old, lessons)
     guesses = [
@@ -80,11 +85,18 @@ def adapt(
     round_kernels(network)
     class_id = Detections.join(lesson.answers for lesson in lessons).class_id
     answers = dict(zip(["none", *card.classes], np.bincount(class_id + 1).tolist(), strict=False))
+    weeds = _expected_weeds(replace(old, card=watchful.with_threshold(threshold)), lessons)
+    found = Detections.join(torch_detector(network, watchful).detect(lesson.rgb) for lesson in lessons)
+    scores = np.sort(found.score[card.class_is_weed[found.class_id]])[::-1][: round(weeds)]
+    factor = float(np.clip(scores[-1] / threshold, LOWEST_THRESHOLD_SHARE, 1)) if len(scores) else 1
     taught = replace(
         card,
+        min_score=round(card.min_score * factor, 3),
+        video_min_score=round(card.video_min_score * factor, 3),
         name=name,
         training={"from": {"model": start.card.name, "sha256": start.digest}, "answers_shown": answers},
         seen=[*card.seen, "one flight, from a user's answers about some of its plants"],
+        not_seen=[],
         scores={},
     )
     return ModelFile(taught, start.architecture, *export(network))
@@ -107,6 +119,19 @@ def _joined(own: ModelCard, named: ModelCard, lessons: Sequence[Lesson]) -> tupl
     return replace(own, classes=classes, crop_classes=crops), lessons
 
 
+def _refitted(lesson: Lesson, detector: Detector) -> Lesson:
+    """A patch of green is a poor box. Even where a network doubts that there is a plant, it outlines one better."""
+    hinting = detector.card.with_threshold(HINT_SCORE)
+    hints, answers = replace(detector, card=hinting).detect(lesson.rgb), lesson.answers
+    if not len(hints):
+        return lesson
+    overlap = iou(answers.xyxy_px[:, None], hints.xyxy_px)
+    merit = (overlap > HINT_IOU) * overlap * hints.score**0.5
+    is_better = merit.any(axis=1) & (answers.class_id != NO_PLANT)
+    xyxy_px = np.where(is_better[:, None], hints.xyxy_px[merit.argmax(axis=1)], answers.xyxy_px)
+    return replace(lesson, answers=answers.with_boxes(xyxy_px))
+
+
 def _borne_out(detector: Detector, lessons: Sequence[Lesson]) -> np.ndarray:
     """For each class: whether the answers agree where the detector is sure of it. With none, nothing speaks against."""
     asked, agreed = np.zeros((2, len(detector.card.classes)))
@@ -119,9 +144,24 @@ def _borne_out(detector: Detector, lessons: Sequence[Lesson]) -> np.ndarray:
     return agreed >= TRUSTED_SHARE * asked
 
 
+def _expected_weeds(old: Detector, lessons: Sequence[Lesson]) -> float:
+    """The answers are a sample of the old model's crop, its weeds and the other green, and say what share are weeds."""
+    is_weed = np.append(old.card.class_is_weed, False)
+    count, asked, weeds = np.zeros(3), np.ones(3), np.array([0, 1, 0.5])  # as if one of each had been answered
+    for lesson in lessons:
+        green = old.unexplained(lesson.rgb, found := old.detect(lesson.rgb))
+        both, kind = Detections.join([found, green]), np.r_[is_weed[found.class_id], np.full(len(green), 2)]
+        leaf_share = green.score * area(green.xyxy_px) / old.card.smallest_weed_px**2
+        np.add.at(count, kind, np.r_[np.ones(len(found)), np.minimum(leaf_share, 1) * (leaf_share > MIN_LEAF_SHARE)])
+        box, answer = np.nonzero(iou(both.xyxy_px[:, None], lesson.answers.xyxy_px) > HINT_IOU)
+        np.add.at(asked, kind[box], 1)
+        np.add.at(weeds, kind[box], is_weed[lesson.answers.class_id[answer]])
+    return float(count @ (weeds / asked))
+
+
 def _sure_of(network: TorchNetwork, card: ModelCard, lesson: Lesson) -> Detections:
     found = torch_detector(network, card).detect(lesson.rgb)
-    return found[(found.score >= SURE_SCORE) & ~lesson.is_answered(found)]
+    return found[(found.score >= LEARNT_SCORE) & ~lesson.is_answered(found)]
 
 
 def _labelled(lesson: Lesson, guesses: Detections, unknown: Detections) -> LabelledImage:

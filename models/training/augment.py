@@ -24,6 +24,7 @@ class Batch:
     rgb: np.ndarray  # (images, side, side, 3)
     xyxy_px: np.ndarray  # (images, plants, 4)
     class_id: np.ndarray  # (images, plants)
+    sharp_rgb: np.ndarray  # before blur and compression
 
 
 class Crops:
@@ -55,12 +56,13 @@ class Crops:
         xyxy_px, class_id = np.zeros((size, most, 4), np.float32), np.full((size, most), PADDING)
         for row, (_, boxes, ids) in enumerate(crops):
             xyxy_px[row, : len(ids)], class_id[row, : len(ids)] = boxes, ids
-        rgb = np.stack([_degrade(_relight(rgb, augment, rng), augment, rng) for rgb, _, _ in crops])
+        pairs = [(lit := _relight(rgb, augment, rng), _degrade(lit, augment, rng)) for rgb, _, _ in crops]
+        sharp_rgb, rgb = map(np.stack, zip(*pairs, strict=True))
         filmed = rgb[: int(size * COMPRESSED_SHARE + rng.random()) if "h264" in augment else 0]
         for first in range(0, len(filmed), per_stack := MAX_STACK_PX // side_px):
             stack = filmed[first : first + per_stack].reshape(-1, side_px, 3)
             stack[:] = as_keyframe(stack, quantiser=int(rng.integers(15, 29)))
-        return Batch(rgb, xyxy_px, class_id)
+        return Batch(rgb, xyxy_px, class_id, sharp_rgb)
 
     def _one(self, side_px: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         image, centre = self._place(side_px, rng)

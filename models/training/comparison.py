@@ -102,7 +102,7 @@ def compare(
         trials = {split: Trial.of(detector, some, classes, findings) for split, some in held_out.items()}
         report(findings, skip_bad, warn)
         score = trials["val"].best_score()
-        replace(model, card=replace(model.card, min_score=score, video_min_score=score)).write(path)
+        replace(model, card=model.card.with_threshold(score)).write(path)
         curve = model.card.training["map50_by_epoch"]
         facts = {"arch": name, "seed": seed, "min_score": score, "map50_by_epoch": curve}
         _write(result, facts | {split: trial.scores(score) for split, trial in trials.items()})

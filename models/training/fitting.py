@@ -21,6 +21,7 @@ from weedscout.files import written_whole
 from weedscout.models.architectures.network import TorchNetwork, as_input
 from weedscout.models.datasets.loading import Dataset
 from weedscout.models.training.augment import Batch, Crops
+from weedscout.models.training.distilling import LABEL_WEIGHT, distillation_loss
 from weedscout.models.training.optimisers import make_optimisers
 from weedscout.models.training.recipe import Recipe
 from weedscout.models.training.sparing import sparing_unknown
@@ -69,6 +70,7 @@ def fit(
     progress: Callable[[float], None],
     checkpoint: Path | None = None,
     validate: Callable[[TorchNetwork], float] | None = None,
+    teachers: Sequence[TorchNetwork] = (),
 ) -> tuple[TorchNetwork, Progress]:
     """Train until `epochs` or `seconds` run out, going on from `checkpoint` if it exists.
 
@@ -77,6 +79,8 @@ def fit(
     torch.set_num_threads(usable_cores())
     dtype = fast_dtype(device)
     network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    for teacher in teachers:
+        teacher.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     average = deepcopy(network).eval()
     optimisers = make_optimisers(network, recipe, dtype)
     parts: list[Any] = [network, average, *optimisers]
@@ -94,7 +98,7 @@ def fit(
     while (done := share_done()) < 1:
         batch = next(batches)
         schedule = min(done / WARM_UP_SHARE + 0.01, 1) * (0.505 + 0.495 * math.cos(math.pi * done))
-        take_step(network, optimisers, batch, recipe.learning_rate * schedule, dtype)
+        take_step(network, optimisers, batch, recipe.learning_rate * schedule, dtype, teachers)
         state.step += 1
         state.epochs += batch.rgb[..., 0].size / epoch_px
         state.spent_s = time.monotonic() - started
@@ -112,12 +116,21 @@ def fit(
 
 
 def take_step(
-    network: TorchNetwork, optimisers: Sequence[torch.optim.Optimizer], batch: Batch, rate: float, dtype: torch.dtype
+    network: TorchNetwork,
+    optimisers: Sequence[torch.optim.Optimizer],
+    batch: Batch,
+    rate: float,
+    dtype: torch.dtype,
+    teachers: Sequence[TorchNetwork] = (),
 ) -> None:
     device = next(network.parameters()).device
     rgb, xyxy_px, class_id = (torch.from_numpy(a).to(device) for a in (batch.rgb, batch.xyxy_px, batch.class_id))
     with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16), sparing_unknown(network, batch):
-        loss = network.loss(network.features(as_input(rgb)), xyxy_px, class_id)
+        loss = network.loss(features := network.features(as_input(rgb)), xyxy_px, class_id)
+        if teachers:  # they see the crops sharp, and so show the pupil what the blur hides
+            sharp = as_input(torch.from_numpy(batch.sharp_rgb).to(device))
+            taught = torch.stack([teacher(sharp)[0] for teacher in teachers])
+            loss = LABEL_WEIGHT * loss + distillation_loss(network.grids(features)[0], taught)
     network.zero_grad()
     loss.backward()
     if not nn.utils.clip_grad_norm_(network.parameters(), 10, foreach=True).isfinite():

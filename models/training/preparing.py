@@ -44,7 +44,7 @@ def prepare(
     ]
     report(findings, skip_bad, warn)
     for one, dataset in zip(labelsets, datasets, strict=True):
-        if not (dataset.train and dataset.validation):
+        if not dataset.train or not (dataset.validation or one.is_extra):
             raise ModelError(
                 f"{one.path}: has too few images, not counting copies, to train on some and validate on others."
             )

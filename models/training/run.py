@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from weedscout.models.description import Architecture
 from weedscout.models.metrics import mean_ap50
 from weedscout.models.modelfile import ModelFile
 from weedscout.models.training.calibration import first_pixels, for_ranking
+from weedscout.models.training.distilling import load_teachers
 from weedscout.models.training.export import export, round_kernels
 from weedscout.models.training.fitting import choose_device, fast_dtype, fit
 from weedscout.models.training.recipe import Recipe
@@ -36,11 +38,12 @@ class TrainingRun:
     minutes: float | None = None
     seed: int = 0
     start: ModelFile | None = None
+    teachers: Sequence[ModelFile] = ()
 
     def checkpoint(self, out: Path) -> Path:
         """Named after everything that shapes the run, so that no other run resumes from it."""
         settings = self.architecture, self.recipe, self.card.classes, self.epochs, self.minutes, self.seed
-        digest = hashlib.sha256(repr((*settings, self.start and self.start.digest)).encode())
+        digest = hashlib.sha256(repr((*settings, [m.digest for m in (self.start, *self.teachers) if m])).encode())
         digest.update(fingerprint(self.datasets).encode())
         return out.with_name(f"{out.name}.{digest.hexdigest()[:12]}.checkpoint")
 
@@ -49,7 +52,7 @@ class TrainingRun:
         device = choose_device(device_name)
         torch.manual_seed(self.seed)
         network = build(self.architecture, len(self.card.classes))
-        facts = {}
+        facts: dict[str, Any] = {"teachers": [model.card.name for model in self.teachers]} if self.teachers else {}
         if self.start:
             copied = transfer(self.start, network, self.card.classes)
             facts["from"] = {"model": self.start.card.name, "share_copied": round(copied, 3)}
@@ -69,6 +72,7 @@ class TrainingRun:
             device=device,
             checkpoint=self.checkpoint(out),
             validate=validate,
+            teachers=load_teachers(self.teachers, self.architecture, self.card),
             progress=progress,
         )
         round_kernels(network)

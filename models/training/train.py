@@ -31,6 +31,8 @@ def train(
     arch: str | Path | None = None,
     recipe: str | Path | None = None,
     start_from: str | Path | None = None,
+    teachers: Sequence[str | Path] = (),
+    extra_data: str | Path | Sequence[str | Path] = (),
     crop: Sequence[str] = (),
     gsd_m: float | None = None,
     scale: float | None = None,
@@ -40,6 +42,8 @@ def train(
     device: str = "auto",
     skip_bad: bool = False,
     credits: Sequence[str] = (),
+    seen: Sequence[str] = (),
+    not_seen: Sequence[str] = (),
     progress: Callable[[float], None] = lambda done: None,
     warn: Callable[[str], None] = warnings.warn,
 ) -> ModelCard:
@@ -48,7 +52,8 @@ def train(
     `arch` is by default that of `start_from`, the model to fine-tune, or else scout. `crop` names the classes that
     are crop; by default, the one called "crop". `gsd_m` is the ground size of the images' pixels, and `scale` what to
     resize them by; by default they are reduced only if their plants would not fit in the recipe's crops.
-    An interrupted call resumes when it is repeated.
+    `teachers` are models to distil. No image of `extra_data` is held out for validation. `seen` and `not_seen` are
+    words for the card. An interrupted call resumes when it is repeated.
     """
     out = Path(out)
     check_settings(epochs=epochs, minutes=minutes, scale=scale, seed=seed, device=device)
@@ -62,6 +67,7 @@ def train(
 
     findings = Findings()
     labelsets = [read_labels(path, findings) for path in as_paths(data)]
+    labelsets += [read_labels(path, findings).without_validation() for path in as_paths(extra_data)]
     classes = joined_classes([name for labelset in labelsets for name in labelset.classes])
     if not classes:
         report(findings, False, warn)
@@ -70,7 +76,8 @@ def train(
         known = {name.casefold() for name in start.card.crop_classes}
         crop = [name for name in classes if name.casefold() in known]
     credits = list(dict.fromkeys([*(start.card.credits if start else ()), *credits]))
-    card = new_card(out.stem, classes, crop, gsd_m, credits=credits)
+    seen = list(dict.fromkeys([*(start.card.seen if start else ()), *seen]))
+    card = new_card(out.stem, classes, crop, gsd_m, credits=credits, seen=seen, not_seen=list(not_seen))
     if scale is None and start and start.card.gsd_m and gsd_m and gsd_m < 0.9 * start.card.gsd_m:
         scale = max(0.01, gsd_m / start.card.gsd_m)  # plants keep the size at which it learnt them
     prepared = prepare(
@@ -89,6 +96,7 @@ def train(
         minutes=minutes,
         seed=seed,
         start=start,
+        teachers=[read_model(teacher) for teacher in teachers],
     )
     model = run.train(out, device, progress)
     model = replace(model, card=calibrate(model, datasets))

@@ -3,11 +3,12 @@
 import numpy as np
 
 from weedscout.geo.plants import Plants
+from weedscout.geo.unexplained import green_m2
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import NO_PLANT
+from weedscout.models.lesson import MIN_LEAF_SHARE
 
 SURE_WEIGHT = 0.25  # a model that is lost is often sure, so some of those are asked about too
-MIN_SIZE_SHARE = 0.6  # of the smallest weed that the model finds; a smaller speck of green teaches it nothing
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -18,9 +19,10 @@ def choose_questions(found: Plants, card: ModelCard, gsd_m: float, count: int) -
     """
     is_green = found.class_id == NO_PLANT
     kind = np.where(is_green, 2, card.class_is_weed[found.class_id])
-    size = found.size_m / card.smallest_weed_m(gsd_m)
+    size = found.size_m / (smallest_m := card.smallest_weed_px * max(gsd_m, card.gsd_m or 0))
+    leaf_share = green_m2(found) / smallest_m**2
     weight = np.where(card.is_doubtful(found.class_id, found.score), 1, SURE_WEIGHT)
-    weight = np.where(is_green, np.where(size < MIN_SIZE_SHARE, 0, np.minimum(size, 1) ** 2), weight)
+    weight = np.where(is_green, np.where(leaf_share < MIN_LEAF_SHARE, 0, np.minimum(leaf_share, 1)), weight)
     # The root, so that a thousand specks do not crowd out the crop.
     weight /= np.maximum(np.bincount(kind, weight), 1e-9)[kind] ** 0.5
     if not len(rows := np.flatnonzero(weight)):

@@ -58,7 +58,10 @@ def teach(
         _check_fits(start, mapped)
         prepare_destination(out)
         lessons = cut_lessons(mapped, start.card)
-        model = adapt(start, mapped.card, lessons, out.stem, device, lambda done: progress("Learning", done))
+        threshold = start.card.threshold(
+            float(np.median(mapped.gsd_m)), mapped.facts["recordings"][0]["kind"] == "video"
+        )
+        model = adapt(start, mapped.card, lessons, threshold, out.stem, device, lambda done: progress("Learning", done))
         model.write(out)
         _detect_again(journal, mapped.viewpoints, Detector.load(model), str(out), first, progress)
     return run

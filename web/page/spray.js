@@ -95,7 +95,7 @@ export function showSpray(run) {
       const response = await request("POST", `${run.path}/stick`, { query: { display } });
       download(await response.blob(), `${run.state.name || "field"}-${display}.zip`);
       const notes = JSON.parse(response.headers.get("Export-Notes"));
-      $("#exported").replaceChildren(...items([...notes.warnings, ...notes.rows.map(([label, text]) => `${label}, as exported: ${text}`)]));
+      $("#exported").replaceChildren(...items([...notes.warnings, ...notes.rows.filter(([label]) => ["Map", "Mix", "Edge"].includes(label)).map(([label, text]) => `${label}, as exported: ${text}`)]));
     });
   form.addEventListener("input", () => $("#exported").replaceChildren());
   run.on("corrections", () => $("#exported").replaceChildren());

@@ -1,0 +1,41 @@
+"""Learning from several trained scouts at once. Their mean is steadier than labels that miss one weed in four."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from weedscout.errors import SettingError
+from weedscout.models.architectures.network import TorchNetwork
+from weedscout.models.architectures.scout_loss import BOX_WEIGHT, cell_boxes, distance_iou_loss
+from weedscout.models.card import ModelCard
+from weedscout.models.description import Architecture
+from weedscout.models.modelfile import ModelFile
+from weedscout.models.training.export import architecture_of, load_network
+
+LABEL_WEIGHT = 0.25  # of the labels' own loss, beside the teachers'
+MIN_BOX_SCORE = 0.03
+
+
+def load_teachers(models: Sequence[ModelFile], pupil: Architecture, card: ModelCard) -> list[TorchNetwork]:
+    teachers = []
+    for model in models:
+        if not (own := architecture_of(model)) or {own.family, pupil.family} != {"scout"}:
+            raise SettingError(f"--teacher {model.card.name}: both teacher and pupil must be scouts, of any width.")
+        if (model.card.classes, model.card.gsd_m) != (card.classes, card.gsd_m):
+            raise SettingError(f"--teacher {model.card.name}: its classes or resolution are not those of this data.")
+        teachers.append(load_network(model, own).requires_grad_(False))
+    return teachers
+
+
+def distillation_loss(grid: Tensor, teachers_grids: Tensor) -> Tensor:
+    """Towards the teachers' mean scores, and the boxes of those that are surest."""
+    cells, taught = grid.float().movedim(1, -1), teachers_grids.float().movedim(2, -1)
+    scores = taught[..., 4:].sigmoid()
+    say = scores.amax(dim=-1, keepdim=True) + 1e-4
+    boxes, scores = (taught[..., :4] * say).sum(dim=0) / say.sum(dim=0), scores.mean(dim=0)
+    is_plant = (weight := scores.amax(dim=-1)) > MIN_BOX_SCORE
+    box_loss = distance_iou_loss(cell_boxes(cells[is_plant]), cell_boxes(boxes[is_plant])) * weight[is_plant]
+    class_loss = functional.binary_cross_entropy_with_logits(cells[..., 4:], scores, reduction="sum")
+    return (class_loss + BOX_WEIGHT * box_loss.sum()) / torch.clamp(weight[is_plant].sum(), min=1)
