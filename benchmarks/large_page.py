@@ -91,9 +91,8 @@ def main() -> None:
             url, serving = view.stdout.readline().split()[-1], time.perf_counter()
             page.goto(url)
             until_drawn(page)
-            print(
-                f"From the command to every tile: {time.perf_counter() - started:.1f} s, of which the page {time.perf_counter() - serving:.1f} s"
-            )
+            whole_s, page_s = time.perf_counter() - started, time.perf_counter() - serving
+            print(f"From the command to every tile: {whole_s:.1f} s, of which the page {page_s:.1f} s")
             page.get_by_label("Plants").check()
             for zoom in (18, 20, 22, 24):
                 page.evaluate(
@@ -102,9 +101,8 @@ def main() -> None:
                 started = time.perf_counter()
                 until_drawn(page)
                 drawn_s, gaps_ms = time.perf_counter() - started, page.evaluate(PAN)
-                print(
-                    f"Zoom {zoom}: drawn in {drawn_s:.1f} s; pans at {1000 / np.mean(gaps_ms):.0f} frames a second, longest {max(gaps_ms):.0f} ms"
-                )
+                pace = f"{1000 / np.mean(gaps_ms):.0f} frames a second, the longest {max(gaps_ms):.0f} ms"
+                print(f"Zoom {zoom}: drawn in {drawn_s:.1f} s; pans at {pace}")
             page.screenshot(path=folder / "page.png")
             started = time.perf_counter()
             page.get_by_role("tab", name="Check").click()

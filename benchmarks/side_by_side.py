@@ -29,6 +29,9 @@ FLIGHTS = {
     "slope": (SLOPE, []),
     "photos": (["--kind", "photos"], RTK),
     "ortho": (["--kind", "ortho"], RTK),
+    "low": (["--gsd", "0.002"], RTK),
+    "high": (["--gsd", "0.004"], RTK),
+    "higher": (["--gsd", "0.006", "--lines", "2"], RTK),
     "feed": (["--size", "1920x1080", "--speed", "2"], RTK),
 }
 WITH_CONTROL = "+control"
@@ -39,7 +42,17 @@ looking.find_features = lambda *_: looking.Features.empty()
 raise SystemExit(main())
 """
 PEER_PACKAGES = ["ultralytics-opencv-headless", "supervision", "openvino", "av", "pyproj", "scipy"]
-FIGURES = ["offset_m", "warp_p95_m", "weed_recall", "weed_precision", "weed_count", "observed", "weeds_hit", "sprayed"]
+FIGURES = [
+    "offset_m",
+    "warp_p95_m",
+    "weed_recall",
+    "weed_precision",
+    "weed_count",
+    "density_r",
+    "observed",
+    "weeds_hit",
+    "sprayed",
+]
 
 
 def prepare_peer(tools: Path, work: Path, python: Path | None) -> tuple[Path, Path]:

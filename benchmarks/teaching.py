@@ -12,26 +12,19 @@ from pathlib import Path
 import numpy as np
 import pyproj
 import rasterio
+from labelled_images import CLASSES, images_of
 from reference import Reference
 
 import weedscout
 from weedscout.geo.unexplained import SUBSTANTIAL_COVER
 from weedscout.models.boxes import area, intersection, iou
-from weedscout.models.datasets.labels import Findings
-from weedscout.models.datasets.loading import LabelledImage, checked_plants, load
-from weedscout.models.datasets.reading import read_labels
+from weedscout.models.datasets.loading import LabelledImage
 from weedscout.models.detections import Detections
 from weedscout.models.detector import Detector
 
-CLASSES = ["crop", "weed"]
 GSD_M, EPSG, CORNER_M = 0.003, 32632, np.array([700_000, 5_360_000])
 COLUMNS = 3
 POTATO_EPOCHS = 50
-
-
-def images_of(data: Path, *splits: str) -> list[LabelledImage]:
-    labels = read_labels(data, findings := Findings())
-    return [image for split in splits for image in load(checked_plants(labels, split, CLASSES, findings), 1, findings)]
 
 
 def write_mosaic(images: list[LabelledImage], path: Path) -> Detections:

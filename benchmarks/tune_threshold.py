@@ -9,17 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from labelled_images import images_of
 from reference import Reference, map_command, measure
 
 import weedscout
-from weedscout.models.datasets.labels import Findings
-from weedscout.models.datasets.loading import Dataset, checked_plants, load
-from weedscout.models.datasets.reading import read_labels
+from weedscout.models.datasets.loading import Dataset
 from weedscout.models.modelfile import read_model
 from weedscout.models.training.calibration import calibrate
 
 TRIAL_SCORE = 0.15
-FLIGHTS = {"training": ("train", 0), "training-1": ("train", 1), "validation": ("val", 0)}
+FLIGHTS = {"training": ("train", 12), "training-1": ("train", 1), "validation": ("val", 0)}
 
 
 def main() -> None:
@@ -39,11 +38,7 @@ def main() -> None:
         true_weeds += reference.score(flight, out)["true_weeds"]
     threshold = float(np.sort(scores)[::-1][: int(true_weeds)][-1])
 
-    labels = read_labels(potato, findings := Findings())
-    images = (
-        load(checked_plants(labels, split, model.card.classes, findings), 1, findings) for split in ("train", "val")
-    )
-    card = calibrate(model, [Dataset("potato", *images)], threshold)
+    card = calibrate(model, [Dataset("potato", images_of(potato, "train"), images_of(potato, "val"))], threshold)
     card.scores["thresholds"] = "tuned on simulated flights over training and validation imagery"
     replace(model, card=card).write(path)
     print(f"{path}: video now needs {threshold}, where it needed {model.card.video_min_score}")

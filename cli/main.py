@@ -1,5 +1,8 @@
 """The entry point: results go to stdout, and progress, warnings and errors to stderr."""
 
+import atexit
+import ctypes
+import gc
 import io
 import os
 import sys
@@ -8,11 +11,23 @@ from collections.abc import Sequence
 from weedscout.cli.arguments import build_parser
 from weedscout.errors import WeedscoutError
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+
+
+def _tune_process() -> None:
+    """What a library may not do to someone else's program."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores, and BLAS's would spin
+    gc.set_threshold(50_000)  # importing makes many objects, and no garbage
+    atexit.register(gc.freeze)  # nor need they be searched as the process ends
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        # Otherwise each frame's memory goes back to the kernel, which must clear it again for the next.
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
-    # Our own threads fill the cores, and BLAS workers would spin beside them.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a user's field may have a name that the console cannot show
     try:

@@ -26,7 +26,7 @@ def server_option(option: Option) -> None:
 def map_options(option: Option) -> None:
     option("--gnss", choices=["rtk", "standard"], help="rtk if drone and sprayer share one correction source")
     option("--cell", dest="cell_m", type=float, metavar="M", help="side of the density cells (default: 2)")
-    option("--device", metavar="auto|cpu", help="where the detector runs")
+    option("--device", metavar="auto|cpu|cuda", help="where the detector runs")
 
 
 def flight_options(option: Option) -> None:

@@ -37,6 +37,7 @@ def run_lines(folder: Path, summary: dict[str, Any]) -> Iterator[str]:
         yield from prescription_lines(figures)
     else:
         yield "  Spray     no prescription; give --rate to write one"
+    yield f"  Detector  {summary['model']['name']}, on {summary['device']}"
     if passed_over := summary["files_passed_over"]:
         yield f"  Skipped   {', '.join(f'{count} {kind}' for kind, count in passed_over.items())} files"
 

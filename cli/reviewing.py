@@ -26,7 +26,7 @@ def declare(command: Command) -> None:
     option("run", type=Path, metavar="RUN")
     option("--out", type=Path, metavar="MODEL", help="the new model file (default: taught.wsm in RUN)")
     option("--from", dest="start_from", metavar="MODEL", help="(default: the model that first mapped the run)")
-    option("--device", metavar="auto|cpu|cuda", help="where it learns")
+    option("--device", metavar="auto|cpu|cuda", help="where it learns and detects")
     option("--labels", type=Path, metavar="DIR", help="only write the answers there, as a YOLO data set")
     option("--forget", action="store_true", help="only map the run with its first model again")
 

@@ -7,13 +7,14 @@ import cv2
 import numpy as np
 
 from weedscout.errors import SettingError
+from weedscout.images import Yuv420
 from weedscout.models import green
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import Detections
 from weedscout.models.modelfile import ModelFile, read_model
 from weedscout.models.runtime import OpenVinoNetwork
-from weedscout.models.searching import BATCH_PX, Network, search
-from weedscout.models.tiling import TILE_PX, plan_tiles
+from weedscout.models.searching import BATCH_PX, FrameNetwork, Network, search, search_on_device
+from weedscout.models.tiling import AREA_BELOW_SCALE, TILE_PX, plan_tiles
 from weedscout.models.vegetation import green_outside
 
 NEAR_ENOUGH_SCALE = 0.1  # training covers this much; resampling would only blur
@@ -29,6 +30,7 @@ class Detector:
     digest: str
     tile_px: int = TILE_PX
     batch_px: int = BATCH_PX  # the most that the network is given in one call
+    device: str = "the CPU"  # in words
 
     @classmethod
     def load(cls, model: "str | Path | ModelFile | Detector" = "default", min_score: float | None = None) -> "Detector":
@@ -46,20 +48,28 @@ class Detector:
         return replace(detector, card=detector.card.with_threshold(min_score))
 
     def detect(
-        self, rgb: np.ndarray, gsd_m: float | None = None, wanted_xyxy: np.ndarray | None = None, is_video: bool = False
+        self,
+        rgb: np.ndarray,
+        gsd_m: float | None = None,
+        wanted_xyxy: np.ndarray | None = None,
+        is_video: bool = False,
+        yuv: Yuv420 | None = None,
     ) -> Detections:
         """Boxes in the image's own pixels. With `gsd_m`, it is first brought to the model's ground resolution.
 
-        `wanted_xyxy` limits the search to a rectangle.
+        `wanted_xyxy` limits the search to a rectangle. `yuv` is the same image, which is quicker to send to a GPU.
         """
-        full_size_px = np.array(rgb.shape[1::-1])
-        rgb = at_model_scale(rgb, self.card, gsd_m)
-        size_px = rgb.shape[1], rgb.shape[0]
+        scale, full_size_px = _resampling(self.card, gsd_m), np.array(rgb.shape[1::-1])
+        size_px, min_score = _size_px(rgb, scale), self.card.threshold(gsd_m, is_video)
         to_model_px = np.tile(size_px / full_size_px, 2)
         wanted = np.array([0, 0, *size_px]) if wanted_xyxy is None else (wanted_xyxy * to_model_px).round().astype(int)
         tiles = plan_tiles(tuple(wanted), size_px, self.tile_px)
-        min_score = self.card.threshold(gsd_m, is_video)
-        found = search(rgb, tiles, self.network, min_score, self.card.class_is_weed, self.batch_px)
+        if isinstance(self.network, FrameNetwork):
+            found = search_on_device(
+                yuv or rgb, size_px, tiles, self.network, min_score, self.card.class_is_weed, self.batch_px
+            )
+        else:
+            found = search(resized(rgb, scale), tiles, self.network, min_score, self.card.class_is_weed, self.batch_px)
         return found.with_boxes(found.xyxy_px / to_model_px)
 
     def unexplained(
@@ -76,10 +86,17 @@ class Detector:
 
 
 def at_model_scale(rgb: np.ndarray, card: ModelCard, gsd_m: float | None) -> np.ndarray:
-    scale = card.scale_for(gsd_m)
-    return rgb if abs(scale - 1) <= NEAR_ENOUGH_SCALE else resized(rgb, scale)
+    return resized(rgb, _resampling(card, gsd_m))
 
 
 def resized(rgb: np.ndarray, scale: float) -> np.ndarray:
-    width, height = np.maximum(1, (np.array(rgb.shape[1::-1]) * scale).round().astype(int))
-    return cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA if scale < 0.6 else cv2.INTER_LINEAR)
+    interpolation = cv2.INTER_AREA if scale < AREA_BELOW_SCALE else cv2.INTER_LINEAR
+    return rgb if scale == 1 else cv2.resize(rgb, _size_px(rgb, scale), interpolation=interpolation)
+
+
+def _resampling(card: ModelCard, gsd_m: float | None) -> float:
+    return 1 if abs((scale := card.scale_for(gsd_m)) - 1) <= NEAR_ENOUGH_SCALE else scale
+
+
+def _size_px(rgb: np.ndarray, scale: float) -> tuple[int, int]:
+    return max(1, round(rgb.shape[1] * scale)), max(1, round(rgb.shape[0] * scale))

@@ -5,7 +5,7 @@ import numpy as np
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import Detections
 from weedscout.models.searching import batched
-from weedscout.models.vegetation import green_strength, patches
+from weedscout.models.vegetation import MIN_STRENGTH, green_strength, patches
 
 CARD = ModelCard(
     name="green",
@@ -18,7 +18,6 @@ CARD = ModelCard(
     video_min_score=0.5,
 )
 MIN_AREA_PX = 8
-MIN_STRENGTH = 3  # fainter patches are mostly a codec's colour noise
 PIECE_PX = 128
 
 

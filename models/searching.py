@@ -1,9 +1,11 @@
 """Running a network over an image's tiles, and joining what it finds."""
 
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from weedscout.images import Yuv420
 from weedscout.models.detections import Detections
 from weedscout.models.merging import merge_tiles
 from weedscout.models.tiling import cut_tiles
@@ -12,6 +14,15 @@ BATCH_PX = 1 << 20  # larger batches fall out of a CPU's cache and run slower
 
 # A batch of RGB tiles and a score threshold, to boxes in tile pixels and the batch index of each.
 Network = Callable[[np.ndarray, float], tuple[Detections, np.ndarray]]
+
+
+@runtime_checkable
+class FrameNetwork(Protocol):
+    """A network that resizes a frame and cuts its tiles where it runs."""
+
+    def in_frame(
+        self, frame: np.ndarray | Yuv420, size_px: tuple[int, int], tiles_xyxy: np.ndarray, min_score: float
+    ) -> tuple[Detections, np.ndarray]: ...
 
 
 def search(
@@ -23,13 +34,38 @@ def search(
     batch_px: int = BATCH_PX,
 ) -> Detections:
     """One box for each plant, in the image's pixels."""
+    size_px = rgb.shape[1], rgb.shape[0]
+    return _merged(lambda some: network(cut_tiles(rgb, some), min_score), tiles, size_px, class_is_weed, batch_px)
+
+
+def search_on_device(
+    frame: np.ndarray | Yuv420,
+    size_px: tuple[int, int],
+    tiles: np.ndarray,
+    network: FrameNetwork,
+    min_score: float,
+    class_is_weed: np.ndarray,
+    batch_px: int,
+) -> Detections:
+    """The same, in the pixels of the frame brought to `size_px`."""
+    return _merged(
+        lambda some: network.in_frame(frame, size_px, some, min_score), tiles, size_px, class_is_weed, batch_px
+    )
+
+
+def _merged(
+    find: Callable[[np.ndarray], tuple[Detections, np.ndarray]],
+    tiles: np.ndarray,
+    size_px: tuple[int, int],
+    class_is_weed: np.ndarray,
+    batch_px: int,
+) -> Detections:
     parts, tile_of_box = [], []
     per_batch = max(1, batch_px // (tiles[0, 2:] - tiles[0, :2]).prod())
     for first in range(0, len(tiles), per_batch):
-        found, tile = network(cut_tiles(rgb, tiles[first : first + per_batch]), min_score)
+        found, tile = find(tiles[first : first + per_batch])
         parts.append(found.with_boxes(found.xyxy_px + np.tile(tiles[first + tile, :2], 2)))
         tile_of_box.append(first + tile)
-    size_px = rgb.shape[1], rgb.shape[0]
     return merge_tiles(Detections.join(parts), np.concatenate(tile_of_box), tiles, size_px, class_is_weed)
 
 

@@ -9,6 +9,8 @@ from weedscout.models.grid import SIDE_MULTIPLE_PX
 TILE_PX = 1024
 MIN_TILE_PX = 128
 OVERLAP_PX = 64
+PADDING_LEVEL = 114  # the grey that YOLO pads with
+AREA_BELOW_SCALE = 0.6  # an image that is reduced further is averaged, and not sampled
 
 
 def plan_tiles(
@@ -42,6 +44,6 @@ def cut_tiles(rgb: np.ndarray, tiles_xyxy: np.ndarray) -> np.ndarray:
     for tile, (x0, y0, x1, y1) in zip(batch, tiles_xyxy, strict=True):
         pixels = rgb[y0:y1, x0:x1]
         if pixels.shape != tile.shape:
-            tile[:] = 114
+            tile[:] = PADDING_LEVEL
         tile[: pixels.shape[0], : pixels.shape[1]] = pixels
     return batch

@@ -16,6 +16,7 @@ MOST_BLUE = 1.15  # times green; shade under a clear sky has more
 LEAF_GAP_PX = 5  # leaves this near are one plant
 BOX_MARGIN_PX = 2
 MIN_AREA_PX = 4
+MIN_STRENGTH = 1.4  # fainter patches are mostly a codec's colour noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,4 +70,6 @@ def green_outside(rgb: np.ndarray, boxes_xyxy_px: np.ndarray, step_px: int) -> D
         strength[y0:y1, x0:x1] = 0
     found = patches(strength, piece_px=64)
     share = found.area_px / (found.xyxy_px[:, 2:] - found.xyxy_px[:, :2]).prod(axis=1)
-    return Detections(found.xyxy_px * step_px, share.astype(np.float32), np.zeros(len(share), np.int16))
+    return Detections(found.xyxy_px * step_px, share.astype(np.float32), np.zeros(len(share), np.int16))[
+        found.strength >= MIN_STRENGTH
+    ]

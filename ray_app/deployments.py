@@ -4,24 +4,18 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fastapi import FastAPI
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from weedscout.errors import ModelError
 from weedscout.models import stills
-from weedscout.models.detections import Detections
-from weedscout.models.detector import Detector
-from weedscout.models.searching import batched
-from weedscout.ray_app.batching import Batcher
 from weedscout.ray_app.config import Config, Stage
-from weedscout.ray_app.devices import load_on
+from weedscout.ray_app.detecting import DetectorReplica
 from weedscout.ray_app.privacy import keep_replica_on_its_node_address
 from weedscout.ray_app.remote import RemoteWorkers, call_once
 from weedscout.ray_app.runner import Runner
@@ -49,32 +43,13 @@ class _Replica:
         return await asyncio.wrap_future(self._threads.submit(work))
 
 
-class Detectors(_Replica):
+class Detectors(DetectorReplica):
     """Runs the network."""
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config.detectors)
-        self._batcher = Batcher(config.detectors.at_once, config.detectors.batch_megapixels * 2**20)
-        self._load = partial(load_on, config.detectors.device)
-        self._loaded = {config.models[0]: self._load(config.models[0])}
-
-    async def describe(self, model: str) -> dict[str, Any]:
-        """All of a Detector but its network."""
-        detector = await self._detector(model)
-        return {part.name: getattr(detector, part.name) for part in fields(detector) if part.name != "network"}
-
-    async def find(
-        self, model: str, is_live: bool, tiles: np.ndarray, min_score: float
-    ) -> tuple[Detections, np.ndarray]:
-        network = (await self._detector(model)).network
-        # Tile by tile, so that they fill every thread, and live ones can come between them.
-        waiting = [self._batcher.submit(network, tile[None], min_score, is_live) for tile in tiles]
-        return batched([found for found, _ in await asyncio.gather(*map(asyncio.wrap_future, waiting))])
-
-    async def _detector(self, model: str) -> Detector:
-        if model not in self._loaded:
-            self._loaded.setdefault(model, await self._on_thread(partial(self._load, model)))
-        return self._loaded[model]
+        keep_replica_on_its_node_address()
+        stage = config.detectors
+        super().__init__(stage.device, config.models[0], stage.at_once, stage.batch_megapixels * 2**20)
 
 
 class Decoders(_Replica):

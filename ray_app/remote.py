@@ -65,7 +65,8 @@ class RemoteWorkers(Workers):
         self._model = ""
         self._shared: dict[Recording, ray.ObjectRef] = {}
 
-    def detector(self, model: str | Path) -> Detector:
+    def detector(self, model: str | Path, device: str = "auto") -> Detector:
+        """The server's operator has chosen the device."""
         self._model = str(model)
         network = partial(call, self._detectors.find, self._model, self._is_live)
         return Detector(network=network, **call(self._detectors.describe, self._model) | {"batch_px": CALL_PX})

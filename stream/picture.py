@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 import shapely
 
+from weedscout.images import Yuv420
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
@@ -14,6 +16,7 @@ class Picture:
     rgb: np.ndarray  # video as a player shows it; a photo as its sensor recorded it
     standalone_mp4: bytes | None = None  # a keyframe's own packet: a lossless copy that costs no encoding
     shown_px: shapely.Geometry | None = None  # the part that holds imagery, if not all of it does
+    yuv: Yuv420 | None = None  # the same picture, for a GPU
 
 
 class Frames(Protocol):

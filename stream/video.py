@@ -11,17 +11,19 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import Colorspace
+from av.video.reformatter import ColorRange, Colorspace
 
 from weedscout.errors import ImageryError
+from weedscout.images import Yuv420
 from weedscout.stream.picture import Picture
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".ts"}
 MAX_PIXELS = 8192 * 4608
 MAX_FRAMES_PER_JOB = 6
 FIRST_KEYFRAMES_TRIED = 10
+SHARP_BITS_A_PIXEL = 1  # a keyframe with more shows no blocks, and smoothing them would take a tenth of its time
 _BLANK = bytes(256)  # no encoder writes this; a failing card does, and HEVC decodes it without complaint
-_UNTAGGED = 2  # AVCOL_SPC_UNSPECIFIED
+_BT709, _UNTAGGED, _BT601 = 1, 2, (5, 6)  # AVCOL_SPC_*
 
 
 class MissingIndexError(ImageryError):
@@ -138,6 +140,8 @@ class Video:
             first = next(packets, None)
             if first is None:
                 return
+            if count == 1 and 8 * first.size > SHARP_BITS_A_PIXEL * stream.width * stream.height:
+                codec.options |= {"skip_loop_filter": "all"}
             # The closing None drains the pictures that the decoder holds back for reordering.
             for packet in chain([first], islice(packets, count - 1), [None]):
                 self.packets_decoded += packet is not None
@@ -148,7 +152,7 @@ class Video:
                         raise av.InvalidDataError(0, "damaged frame")
                     if frame.pts in wanted and (frame.width, frame.height) == self._stored_size_px:
                         standalone = standalone_mp4(stream, first) if frame.pts == first.pts else None
-                        yield Picture(wanted[frame.pts], to_rgb(frame), standalone)
+                        yield Picture(wanted[frame.pts], to_rgb(frame), standalone, yuv=as_yuv(frame))
 
     def _packets_from(self, container: InputContainer, key_packet: int) -> Iterator[av.Packet]:
         stream, key_pts = container.streams.video[0], int(self._packets.pts[key_packet])
@@ -171,10 +175,24 @@ def report_damage(codec: av.CodecContext) -> None:
     codec.options = {} if codec.name == "h264" else {"err_detect": "explode"}
 
 
+def as_yuv(frame: av.VideoFrame) -> Yuv420 | None:
+    """Without a copy. None for the rarer formats, and for a frame that is stored turned."""
+    is_usual = frame.format.name in ("yuv420p", "yuvj420p") and frame.colorspace in (_UNTAGGED, _BT709, *_BT601)
+    if not is_usual or frame.rotation or frame.width % 2 or frame.height % 2:
+        return None
+    planes = tuple(np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in frame.planes)  # type: ignore[call-overload]
+    is_full_range = frame.format.name == "yuvj420p" or frame.color_range == ColorRange.JPEG
+    return Yuv420.of(planes, frame.colorspace == _BT709 or _is_untagged_hd(frame), is_full_range)
+
+
+def _is_untagged_hd(frame: av.VideoFrame) -> bool:
+    """FFmpeg takes untagged video as BT.601, but HD cameras record BT.709."""
+    return frame.colorspace == _UNTAGGED and frame.height >= 720
+
+
 def to_rgb(frame: av.VideoFrame) -> np.ndarray:
-    # FFmpeg takes untagged video as BT.601, but HD cameras record BT.709.
-    is_untagged_hd = frame.colorspace == _UNTAGGED and frame.height >= 720
-    rgb = frame.to_ndarray(format="rgb24", src_colorspace=Colorspace.ITU709 if is_untagged_hd else None, threads=1)
+    colours = Colorspace.ITU709 if _is_untagged_hd(frame) else None
+    rgb = frame.to_ndarray(format="rgb24", src_colorspace=colours, threads=1)
     return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
 
 

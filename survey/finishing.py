@@ -46,6 +46,7 @@ def place(scanner: Scanner, settings: Settings, excluded: shapely.Geometry) -> t
         "model": asdict(detector.card),
         "model_source": str(Path(settings.model).resolve() if Path(settings.model).is_file() else settings.model),
         "model_sha256": detector.digest,
+        "device": detector.device,
         "epsg": flight.map_frame.epsg,
         "field_wkb": flight.field and shapely.to_wkb(flight.field, hex=True),
         "excluded_wkb": shapely.to_wkb(excluded_m, hex=True),

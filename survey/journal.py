@@ -35,7 +35,7 @@ CREATE TABLE recordings (digest TEXT PRIMARY KEY, json TEXT NOT NULL, track_npy 
 CREATE TABLE frames (
     recording TEXT, frame INTEGER, fault TEXT, picture TEXT, gsd_m REAL, searched_xyxy_px TEXT,
     detections BLOB, green BLOB, feature_xy_px BLOB, descriptors BLOB, descriptor_bytes INTEGER,
-    legible_px_wkb BLOB, thumbnail_jpeg BLOB,
+    legible_px_wkb BLOB, thumbnail_jpeg BLOB, chips_jpeg BLOB,
     PRIMARY KEY (recording, frame)
 );
 CREATE TABLE live (recording TEXT, kind TEXT, json TEXT NOT NULL);
@@ -114,20 +114,20 @@ class Journal:
             json.dumps(request.search_xyxy_px.tolist()),
             *(_packed(look.detections), _packed(look.green)),
             *(features.xy_px.astype("<f4").tobytes(), features.descriptors.tobytes(), features.descriptors.shape[1]),
-            *(shapely.to_wkb(look.legible_px), look.thumbnail_jpeg),
+            *(shapely.to_wkb(look.legible_px), look.thumbnail_jpeg, look.chips_jpeg),
         )
         with self._database:
-            self._database.execute("INSERT OR REPLACE INTO frames VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self._database.execute(f"INSERT OR REPLACE INTO frames VALUES ({', '.join('?' * len(row))})", row)
 
     def look(self, recording: str, index: int) -> Look | None:
         query = "SELECT * FROM frames WHERE recording = ? AND frame = ?"
         if (row := self._database.execute(query, (recording, index)).fetchone()) is None:
             return None
-        _, _, fault, _, gsd_m, searched, found, green, xy_px, descriptors, width, legible, thumbnail = row
+        _, _, fault, _, gsd_m, searched, found, green, xy_px, descriptors, width, legible, *jpegs = row
         read = np.frombuffer
         features = Features(read(xy_px, "<f4").reshape(-1, 2), read(descriptors, "u1").reshape(-1, width))
         request = Request(index, np.array(json.loads(searched)), gsd_m)
-        return Look(request, fault, _unpacked(found), _unpacked(green), features, shapely.from_wkb(legible), thumbnail)
+        return Look(request, fault, _unpacked(found), _unpacked(green), features, shapely.from_wkb(legible), *jpegs)
 
     def thumbnail(self, recording: str, index: int) -> bytes:
         query = "SELECT thumbnail_jpeg FROM frames WHERE recording = ? AND frame = ?"
@@ -135,14 +135,15 @@ class Journal:
 
     def change_model(
         self,
-        found: dict[tuple[str, int], tuple[Detections, Detections]],
+        found: dict[tuple[str, int], Look],
         digests: dict[str, str],
         facts: dict[str, Any],
     ) -> None:
         """In one transaction: each frame's new plants and green, and the new digest of each recording."""
-        rows = ((_packed(plants), _packed(green), *frame) for frame, (plants, green) in found.items())
+        rows = ((_packed(new.detections), _packed(new.green), new.chips_jpeg, *frame) for frame, new in found.items())
+        changed = "detections = ?, green = ?, chips_jpeg = ?"
         with self._database as database:
-            database.executemany("UPDATE frames SET detections = ?, green = ? WHERE recording = ? AND frame = ?", rows)
+            database.executemany(f"UPDATE frames SET {changed} WHERE recording = ? AND frame = ?", rows)
             for old, new in digests.items():
                 database.execute("UPDATE OR REPLACE frames SET recording = ? WHERE recording = ?", (new, old))
                 database.execute("UPDATE OR REPLACE recordings SET digest = ? WHERE digest = ?", (new, old))

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ from weedscout.models.detections import Detections
 from weedscout.models.detector import Detector
 from weedscout.stream.picture import Picture
 from weedscout.stream.recording import Recording
+from weedscout.survey.chips import with_chips
 from weedscout.survey.legibility import judge
 
 PREVIEW_SIDE_PX = 1600
@@ -38,6 +39,7 @@ class Look:
     features: Features = field(default_factory=Features.empty)
     legible_px: shapely.Geometry | None = None  # if not all of the picture is
     thumbnail_jpeg: bytes = b""
+    chips_jpeg: bytes = b""  # of the first few detections
 
     def counted_px(self) -> shapely.Geometry:
         """The part of the picture in which ground counts as seen."""
@@ -80,14 +82,18 @@ def _look(picture: Picture, request: Request, kind: str, detector: Detector) -> 
     if fault := NO_DATA if picture.shown_px is not None and picture.shown_px.is_empty else legibility.fault:
         return Look(request, fault)
     features = Features.empty() if kind == "mosaic" else find_features(picture.rgb, kind == "video")
-    found, green = search(picture.rgb, request, kind, detector)
-    return Look(request, "", found, green, features, legible_px, _thumbnail(picture.rgb))
+    look = Look(request, "", features=features, legible_px=legible_px, thumbnail_jpeg=_thumbnail(picture.rgb))
+    return searched(look, picture, kind, detector)
 
 
-def search(rgb: np.ndarray, request: Request, kind: str, detector: Detector) -> tuple[Detections, Detections]:
-    """The plants, and the green that they leave unexplained."""
-    found = detector.detect(rgb, request.gsd_m, request.search_xyxy_px, kind == "video")
-    return found, detector.unexplained(rgb, found, request.gsd_m, request.search_xyxy_px)
+def searched(look: Look, picture: Picture, kind: str, detector: Detector) -> Look:
+    """With this detector's plants, and the green that they leave unexplained."""
+    rgb, gsd_m, window_px = picture.rgb, look.request.gsd_m, look.request.search_xyxy_px
+    found = detector.detect(rgb, gsd_m, window_px, kind == "video", picture.yuv)
+    found, chips_jpeg = with_chips(rgb, found, detector.card.class_is_weed, gsd_m)
+    return replace(
+        look, detections=found, green=detector.unexplained(rgb, found, gsd_m, window_px), chips_jpeg=chips_jpeg
+    )
 
 
 def _thumbnail(rgb: np.ndarray) -> bytes:

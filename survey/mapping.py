@@ -49,7 +49,7 @@ def survey(
     workers = workers or Workers()
     boundary, excluded = read_areas(settings)
     with claimed(out) as journal, ThreadPoolExecutor(1) as aside:
-        loading = aside.submit(workers.detector, settings.model)
+        loading = aside.submit(workers.detector, settings.model, settings.device)
         card = open_card(inputs, settings.hints(), out / REPAIRED)
         flight = assemble(_usable(card, inputs), boundary, settings)
         detector = loading.result()

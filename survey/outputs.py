@@ -17,7 +17,7 @@ from weedscout.survey.folder import FINDINGS, OVERVIEW, PRESCRIPTION, REPORT, SU
 from weedscout.survey.imagery import write_overview
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.report.page import write_report
-from weedscout.survey.report.samples import cut_samples
+from weedscout.survey.report.samples import choose_samples
 from weedscout.survey.spray_job import SprayJob
 from weedscout.survey.summary import NO_PRESCRIPTION, summarise
 
@@ -33,8 +33,7 @@ def write_outputs(journal: Journal, mapped: FieldMap) -> None:
     map_frame, cell_m = viewpoints.map_frame, mapped.facts["settings"]["cell_m"]
     summary = summarise(mapped)
     summary["revision"] = journal.revision
-    with ThreadPoolExecutor(2) as pool:
-        cutting = pool.submit(cut_samples, mapped)
+    with ThreadPoolExecutor(1) as pool:
         painting = (folder / OVERVIEW).exists() or pool.submit(write_overview, folder / OVERVIEW, viewpoints, journal)
         inside = mapped.plants[mapped.in_field]
         density = measure_density(
@@ -52,7 +51,7 @@ def write_outputs(journal: Journal, mapped: FieldMap) -> None:
             (folder / PRESCRIPTION).unlink(missing_ok=True)
             summary["warnings"].insert(0, f"{NO_PRESCRIPTION} {refusal}")
         track_m = viewpoints.scene.poses.position_m[viewpoints.views.frames, :2]
-        evidence = Evidence(weeds_per_m2=density.weeds_per_m2, track_m=track_m, samples=cutting.result())
+        evidence = Evidence(weeds_per_m2=density.weeds_per_m2, track_m=track_m, samples=choose_samples(mapped, journal))
         write_findings(folder / FINDINGS, findings, evidence, Sightings(card, mapped.plants, mapped.green))
         write_report(folder / REPORT, summary, findings, evidence, mapped.order, job)
         if isinstance(painting, Future):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from weedscout.errors import SettingError
+from weedscout.models.devices import DEVICES
 from weedscout.stream.camera_profile import CameraProfile
 from weedscout.stream.recording import Hints
 from weedscout.survey.order import NOTHING_TO_SET_BACK, SprayBasics
@@ -51,8 +52,8 @@ class Settings(SprayBasics):
                     raise SettingError(f"{path}: the file given as --{name} does not exist.")
         if self.gnss not in ("rtk", "standard"):
             raise SettingError(f"--gnss is {self.gnss!r}; it must be rtk or standard.")
-        if self.device not in ("auto", "cpu"):
-            raise SettingError(f"--device is {self.device!r}; this version detects on the CPU, so give auto or cpu.")
+        if self.device not in DEVICES:
+            raise SettingError(f"--device is {self.device!r}; it must be auto, cpu or cuda.")
         if self.hfov_deg and self.camera:
             raise SettingError("--hfov and --camera both describe the lens. Give one of them.")
         if self.video_start_s is not None and not self.telemetry:

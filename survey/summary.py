@@ -63,6 +63,7 @@ def summarise(mapped: FieldMap) -> dict[str, Any]:
         "inputs": facts["recordings"],
         "files_passed_over": facts["passed_over"],
         "model": model | {"sha256": facts["model_sha256"], "taught_from": facts["taught_from"]},
+        "device": facts["device"],
         "settings": {name: value for name, value in facts["settings"].items() if name != "prescribed"},
         "warnings": [*lost, *facts["losses"], *facts["skipped"], *facts["warnings"], *_advice(mapped, missed_share)],
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from weedscout.cores import usable_cores
 from weedscout.models.detector import Detector
+from weedscout.models.devices import load_on
 from weedscout.stream.recording import Recording
 from weedscout.survey.looking import Answer, Request, look_at
 
@@ -13,10 +14,10 @@ class Workers:
     """This machine's cores. A server puts its replicas in their place."""
 
     def __init__(self, at_once: int | None = None) -> None:
-        self.at_once = at_once or usable_cores()  # decoding jobs
+        self.at_once = at_once or usable_cores() + 1  # decoding jobs; the spare one fills the others' pauses
 
-    def detector(self, model: str | Path) -> Detector:
-        return Detector.load(model)
+    def detector(self, model: str | Path, device: str = "auto") -> Detector:
+        return load_on(device, model)
 
     def look_at(self, recording: Recording, requests: Sequence[Request], detector: Detector) -> list[Answer]:
         return look_at(recording, requests, detector)

@@ -101,7 +101,7 @@ def test_spoilt_files(spoil, cause, own_flight, command):
         (["--camera", __file__], "is not a camera profile"),
         (["--dem", __file__], "GeoTIFF"),
         (["--control", "nowhere.csv"], "does not exist"),
-        (["--device", "cuda"], "CPU"),
+        (["--device", "tpu"], "auto, cpu or cuda"),
     ],
 )
 def test_impossible_options(options, cause, command):

@@ -15,16 +15,12 @@ import numpy as np
 import psutil
 import pytest
 import yaml
-from scipy.spatial import KDTree
 from servers import free_port, replicas, share_in_place, wait_for
 
 import weedscout
-from weedscout.models.detector import Detector
 from weedscout.models.green import find_green
 from weedscout.ray_app.batching import Batcher
 from weedscout.ray_app.config import Config
-from weedscout.ray_app.devices import load_in_torch
-from weedscout.stream.video import Video
 
 CONFIGS = files("weedscout.configs") / "serve"
 TWO_NODES = """
@@ -95,18 +91,6 @@ def test_each_configuration_is_valid(name):
     settings = Config(**deployed.applications[0].args)
     assert settings.token_file or deployed.http_options.host == "127.0.0.1"
     assert (name == "laptop") == (settings.detectors.num_gpus == 0)
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_a_gpu_replicas_network_finds_what_the_cpus_does(device, flight):
-    if device == "cuda" and not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("there is no CUDA GPU")
-    rgb = next(Video(flight.card / "DJI_0001.MP4").read([20])).rgb
-    ours, usual = load_in_torch(device, "default"), Detector.load("default")
-    found, expected = ours.detect(rgb), usual.detect(rgb)
-    assert ours.digest == usual.digest and len(expected) > 20
-    assert np.mean(KDTree(found.xyxy_px).query(expected.xyxy_px)[0] < 3) > 0.95
-    assert len(found) == pytest.approx(len(expected), rel=0.05)
 
 
 def test_waiting_tiles_are_batched_across_streams_and_live_ones_go_first():

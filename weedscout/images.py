@@ -1,7 +1,8 @@
-"""Reading still images."""
+"""Still images, and a video frame's planes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,22 @@ from PIL import Image, ImageOps
 from weedscout.errors import ImageryError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+
+
+@dataclass(frozen=True, eq=False)
+class Yuv420:
+    """A video frame as it was decoded: half the bytes of its RGB."""
+
+    planes: tuple[np.ndarray, ...]  # Y, and U and V at half its size
+    to_rgb: np.ndarray  # (3, 4), for Y, U, V and 1
+
+    @classmethod
+    def of(cls, planes: tuple[np.ndarray, ...], is_bt709: bool, is_full_range: bool) -> "Yuv420":
+        red, blue = (0.2126, 0.0722) if is_bt709 else (0.299, 0.114)
+        luma = np.array([red, 1 - red - blue, blue])
+        from_rgb = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
+        matrix = np.linalg.inv(from_rgb) * (1 if is_full_range else 255 / np.array([219, 224, 224]))
+        return cls(planes, np.column_stack([matrix, -matrix @ [0 if is_full_range else 16, 128, 128]]))
 
 
 @contextmanager

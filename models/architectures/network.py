@@ -10,14 +10,17 @@ from torch import Tensor, nn
 # Brightness, green against red and blue, and red against blue, scaled to vary about equally over a field. In plain
 # RGB the faint green of a seedling is a small part of the signal, and slow to be learnt.
 OPPONENT_COLOURS = torch.tensor([[2.0, 2.0, 2.0], [-15.0, 30.0, -15.0], [8.0, 0.0, -8.0]])
+GREY = 0.45
 
 
 class ColourConv(nn.Conv2d):
     """Learns its kernels in opponent colours, and applies them to RGB at no extra cost."""
 
+    def rgb_kernels(self) -> Tensor:
+        return (self.weight.permute(0, 2, 3, 1) @ OPPONENT_COLOURS.to(self.weight)).permute(0, 3, 1, 2)
+
     def forward(self, rgb: Tensor) -> Tensor:
-        kernels = (self.weight.permute(0, 2, 3, 1) @ OPPONENT_COLOURS.to(self.weight)).permute(0, 3, 1, 2)
-        return self._conv_forward(rgb - 0.45, kernels, None)
+        return self._conv_forward(rgb - GREY, self.rgb_kernels(), None)
 
 
 class TorchNetwork(nn.Module, ABC):

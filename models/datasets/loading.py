@@ -67,7 +67,7 @@ def load(images: Sequence[Plants], scale: float, findings: Findings) -> list[Lab
             rgb = resized(rgb, scale)
             outlines_px = (plants.outlines_px * rgb.shape[1::-1] / size_px).astype(np.float32)
             placed.append((replace(plants, outlines_px=outlines_px), store.tell(), rgb.shape))
-            store.write(rgb.data)
+            store.write(np.ascontiguousarray(rgb).data)
         store.flush()
         pixels = np.memmap(store, np.uint8, "r") if placed else b""
     return [LabelledImage(**vars(plants), rgb=np.ndarray(shape, np.uint8, pixels, at)) for plants, at, shape in placed]

@@ -10,7 +10,7 @@ from weedscout.errors import ModelError
 from weedscout.models.boxes import area, iou
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import NO_PLANT, Detections
-from weedscout.models.detector import Detector
+from weedscout.models.detector import Detector, resized
 from weedscout.models.extra import train_extra
 from weedscout.models.lesson import MIN_LEAF_SHARE, Lesson
 from weedscout.models.modelfile import ModelFile
@@ -23,10 +23,10 @@ with train_extra("Teaching"):
     from weedscout.models.architectures.network import TorchNetwork
     from weedscout.models.datasets.labels import box_outline
     from weedscout.models.datasets.loading import Dataset, LabelledImage
+    from weedscout.models.gpu import torch_detector
     from weedscout.models.training.augment import BARE, UNKNOWN
     from weedscout.models.training.export import architecture_of, export, round_kernels
     from weedscout.models.training.fitting import choose_device, fit
-    from weedscout.models.training.torch_runtime import torch_detector
     from weedscout.models.training.transfer import transfer
 
 ROUND_PX = 1e8  # shown to the network in each round
@@ -35,7 +35,7 @@ ROUNDS = 3
 POSSIBLE_SCORE = 0.08  # from this score on, a place is not taken for bare ground
 SURE_SCORE = 0.55
 LEARNT_SCORE = 0.4  # few answers give low scores
-HINT_SCORE, HINT_IOU = 0.02, 0.25
+HINT_SCORE, HINT_IOU, HINT_ZOOM = 0.02, 0.25, 1.5
 LOWEST_THRESHOLD_SHARE = 0.5  # of the old one, which is never raised
 TRUSTED_SHARE = 0.85
 
@@ -49,7 +49,7 @@ def adapt(
     device: str,
     progress: Callable[[float], None],
 ) -> ModelFile:
-    """`named` is the card in whose classes the answers are, and `threshold` the one that `start` would use on this flight.
+    """`named` has the answers' classes, and `threshold` is the one that `start` would use on this flight.
 
     Whatever may be a plant and has no answer is left out of the loss, unless the model is sure of it. In the first
     round that is the old model, for the classes that the answers bear out. After that it is the new one.
@@ -121,14 +121,14 @@ def _joined(own: ModelCard, named: ModelCard, lessons: Sequence[Lesson]) -> tupl
 
 def _refitted(lesson: Lesson, detector: Detector) -> Lesson:
     """A patch of green is a poor box. Even where a network doubts that there is a plant, it outlines one better."""
-    hinting = detector.card.with_threshold(HINT_SCORE)
-    hints, answers = replace(detector, card=hinting).detect(lesson.rgb), lesson.answers
-    if not len(hints):
-        return lesson
-    overlap = iou(answers.xyxy_px[:, None], hints.xyxy_px)
-    merit = (overlap > HINT_IOU) * overlap * hints.score**0.5
-    is_better = merit.any(axis=1) & (answers.class_id != NO_PLANT)
-    xyxy_px = np.where(is_better[:, None], hints.xyxy_px[merit.argmax(axis=1)], answers.xyxy_px)
+    hinting, answers = replace(detector, card=detector.card.with_threshold(HINT_SCORE)), lesson.answers
+    turned, larger = np.ascontiguousarray(lesson.rgb.transpose(1, 0, 2)), resized(lesson.rgb, HINT_ZOOM)
+    plain, of_turned, of_larger = map(hinting.detect, (lesson.rgb, turned, larger))
+    boxes = np.vstack([plain.xyxy_px, of_turned.xyxy_px[:, [1, 0, 3, 2]], of_larger.xyxy_px / HINT_ZOOM])
+    overlap = iou(answers.xyxy_px[:, None], boxes)
+    say = (overlap > HINT_IOU) * overlap**2 * np.r_[plain.score, of_turned.score, of_larger.score]
+    is_better = say.any(axis=1) & (answers.class_id != NO_PLANT)
+    xyxy_px = np.where(is_better[:, None], say @ boxes / (say.sum(axis=1, keepdims=True) + 1e-9), answers.xyxy_px)
     return replace(lesson, answers=answers.with_boxes(xyxy_px))
 
 

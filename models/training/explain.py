@@ -23,7 +23,7 @@ with train_extra("Explaining"):
     from weedscout.models.evaluation.figures import PLAIN_TEXT, outline
     from weedscout.models.training.export import architecture_of, load_network
     from weedscout.models.training.gradcam import grad_cam
-    from weedscout.models.training.torch_runtime import torch_detector
+    from weedscout.models.gpu import torch_detector
 
 MAX_MODELS = 4
 MAX_PIXELS = 50e6  # at the model's scale; the feature maps of the whole image are held at once

@@ -20,6 +20,7 @@ from weedscout.errors import ModelError, SettingError
 from weedscout.files import written_whole
 from weedscout.models.architectures.network import TorchNetwork, as_input
 from weedscout.models.datasets.loading import Dataset
+from weedscout.models.devices import DEVICES
 from weedscout.models.training.augment import Batch, Crops
 from weedscout.models.training.distilling import LABEL_WEIGHT, distillation_loss
 from weedscout.models.training.optimisers import make_optimisers
@@ -42,7 +43,7 @@ class Progress:
 
 
 def choose_device(name: str) -> torch.device:
-    if name not in ("auto", "cpu", "cuda"):
+    if name not in DEVICES:
         raise SettingError(f"--device is {name}; choose auto, cpu or cuda.")
     if name == "cuda" and not torch.cuda.is_available():
         raise SettingError("--device is cuda, but torch finds no CUDA GPU. Check its driver, or use --device cpu.")

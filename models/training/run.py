@@ -15,6 +15,7 @@ from weedscout.models.architectures.network import TorchNetwork
 from weedscout.models.card import ModelCard
 from weedscout.models.datasets.loading import Dataset
 from weedscout.models.description import Architecture
+from weedscout.models.gpu import torch_detector
 from weedscout.models.metrics import mean_ap50
 from weedscout.models.modelfile import ModelFile
 from weedscout.models.training.calibration import first_pixels, for_ranking
@@ -22,7 +23,6 @@ from weedscout.models.training.distilling import load_teachers
 from weedscout.models.training.export import export, round_kernels
 from weedscout.models.training.fitting import choose_device, fast_dtype, fit
 from weedscout.models.training.recipe import Recipe
-from weedscout.models.training.torch_runtime import torch_detector
 from weedscout.models.training.transfer import transfer
 
 MAX_PIXELS_WATCHED = 20e6  # of each data set's validation images, while training

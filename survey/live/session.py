@@ -65,7 +65,7 @@ def live(
                 raise RunError(f"{out}: already holds {name}, and is not a weedscout run. Give --out another folder.")
     failure = None
     with claimed(out) as journal, _tidy(out):
-        detector = (workers or Workers()).detector(settings.model)
+        detector = (workers or Workers()).detector(settings.model, settings.device)
         limits, legs = Limits.of(detector.card, settings.weed_size_cm), _earlier_legs(out, journal, detector, settings)
         journal.note({"live_settings": settings.as_json(), "model_sha256": detector.digest})
         sketch = Sketch(read_fixes(journal, fixes), boundary, settings, limits)

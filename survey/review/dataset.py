@@ -12,10 +12,10 @@ from weedscout.errors import SettingError
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.detector import Detector
 from weedscout.models.lesson import Lesson
+from weedscout.models.tiling import PADDING_LEVEL
 from weedscout.survey.fieldmap import FieldMap
 from weedscout.survey.review.lessons import cut_lessons
 
-GREY = 114  # what YOLO pads its images with
 HIDDEN_MARGIN_PX = 3
 VALIDATION_EVERY = 5
 
@@ -50,7 +50,7 @@ def write_dataset(mapped: FieldMap, detector: Detector, to: Path) -> int:
 def _only_answered(lesson: Lesson, detector: Detector) -> np.ndarray:
     rgb, margin_px = lesson.rgb.copy(), np.array([-1, -1, 1, 1]) * HIDDEN_MARGIN_PX
     for x0, y0, x1, y1 in (lesson.unanswered(detector).xyxy_px + margin_px).round().clip(0).astype(int).tolist():
-        rgb[y0:y1, x0:x1] = GREY
+        rgb[y0:y1, x0:x1] = PADDING_LEVEL
     for x0, y0, x1, y1 in lesson.answers.xyxy_px.round().astype(int).tolist():
         rgb[y0:y1, x0:x1] = lesson.rgb[y0:y1, x0:x1]
     return rgb

@@ -11,12 +11,13 @@ import numpy as np
 from weedscout.cores import usable_cores
 from weedscout.errors import ImageryError, ModelError, RunError, SettingError
 from weedscout.models import green
-from weedscout.models.detections import Detections
 from weedscout.models.detector import Detector
+from weedscout.models.devices import load_on
 from weedscout.models.modelfile import ModelFile, model_path, prepare_destination, read_model
+from weedscout.stream.picture import Picture
 from weedscout.survey.fieldmap import FieldMap, read_field_map
 from weedscout.survey.journal import Journal, files_of, for_model, open_journal
-from weedscout.survey.looking import search
+from weedscout.survey.looking import Look, searched
 from weedscout.survey.outputs import finished_placement
 from weedscout.survey.review.dataset import write_dataset
 from weedscout.survey.review.lessons import cut_lessons
@@ -63,7 +64,7 @@ def teach(
         )
         model = adapt(start, mapped.card, lessons, threshold, out.stem, device, lambda done: progress("Learning", done))
         model.write(out)
-        _detect_again(journal, mapped.viewpoints, Detector.load(model), str(out), first, progress)
+        _detect_again(journal, mapped.viewpoints, load_on(device, out), str(out), first, progress)
     return run
 
 
@@ -120,14 +121,14 @@ def _detect_again(
         if digest == about["digest"] and (look := journal.look(digest, index)) and not look.fault
     }
 
-    def one(frame: int) -> tuple[Detections, Detections]:
+    def one(frame: int) -> Look:
         kind = facts["recordings"][scene.recording[frame]]["kind"]
-        return search(viewpoints.full_picture(frame), requests[frame], kind, detector)
+        return searched(Look(requests[frame], ""), Picture(frame, viewpoints.full_picture(frame)), kind, detector)
 
     found = {}
     with ThreadPoolExecutor(usable_cores()) as pool:
-        for frame, both in zip(requests, pool.map(one, requests), strict=True):
-            found[viewpoints.source(frame)] = both
+        for frame, new in zip(requests, pool.map(one, requests), strict=True):
+            found[viewpoints.source(frame)] = new
             progress("Mapping", len(found) / len(requests))
     # A live leg's name is random, and holds no model.
     old = [about["digest"] for about in facts["recordings"]]
@@ -136,6 +137,7 @@ def _detect_again(
         "recordings": [about | {"digest": digests[about["digest"]]} for about in facts["recordings"]],
         "settings": facts["settings"] | {"model": source},
         "model": asdict(detector.card),
+        "device": detector.device,
         "model_source": source,
         "model_sha256": detector.digest,
         "taught_from": taught_from,
