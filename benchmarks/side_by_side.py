@@ -4,6 +4,7 @@ The flights, the peer and the scorer come from the reference folder. The peer ge
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import subprocess
@@ -29,6 +30,8 @@ FLIGHTS = {
     "slope": (SLOPE, []),
     "photos": (["--kind", "photos"], RTK),
     "ortho": (["--kind", "ortho"], RTK),
+    "weedy": (["--weedy", "1"], RTK),
+    "hevc": (["--codec", "libx265"], RTK),
     "low": (["--gsd", "0.002"], RTK),
     "high": (["--gsd", "0.004"], RTK),
     "higher": (["--gsd", "0.006", "--lines", "2"], RTK),
@@ -41,7 +44,8 @@ from weedscout.survey import looking
 looking.find_features = lambda *_: looking.Features.empty()
 raise SystemExit(main())
 """
-PEER_PACKAGES = ["ultralytics-opencv-headless", "supervision", "openvino", "av", "pyproj", "scipy"]
+VARIANTS = Path(__file__).with_name("peer_variants.py")
+PEER_PACKAGES = ["ultralytics-opencv-headless", "supervision", "openvino", str(Path(__file__).resolve().parents[1])]
 FIGURES = [
     "offset_m",
     "warp_p95_m",
@@ -76,10 +80,13 @@ def main() -> None:
     option("flights", nargs="*", default=["rtk"], help=f"{', '.join(FLIGHTS)}; add {WITH_CONTROL} to use markers")
     option("--repeats", type=int, default=3, help="the median time is printed")
     option("--unaligned", action="store_true", help="also time weedscout with no features, and so no ties")
+    option("--breakdown", action="store_true", help="also time decoding alone, and the peer with our model")
+    option("--avx2", action="store_true", help="hold OpenVINO to what most laptops have, in every pipeline")
     option("--no-peer", action="store_true")
     option("--peer-python", type=Path, help="an interpreter that already has the peer's packages")
     reference = Reference(parser)
     args, tools, work = reference.args, reference.tools, reference.work
+    os.environ.update(dict.fromkeys(("OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA") * args.avx2, "AVX2"))
     peer = None if args.no_peer else prepare_peer(tools, work, args.peer_python)
 
     print(
@@ -103,13 +110,16 @@ def main() -> None:
                 "--out",
                 work / "unaligned",
             ]
-        if peer and (flight / "card/flight.mp4").exists():  # it reads only video
+        is_video = (flight / "card/flight.mp4").exists()
+        if peer and is_video:
             commands["peer"] = [peer[0], tools / "peer.py", flight, work / "peer", peer[1], "sv", "keys"]
+        ways = ["peer"] * (not is_video) + ["peer-our-model", "decoding"] * args.breakdown
+        commands |= {way: [peer[0], VARIANTS, way, tools, flight, work / way, peer[1]] for way in ways if peer}
 
         runs = [{who: measure(command, work / who) for who, command in commands.items()} for _ in range(args.repeats)]
         seconds = {who: statistics.median(run[who][0] for run in runs) for who in commands}
         for who in commands:
-            score = reference.score(flight, work / who)
+            score = reference.score(flight, work / who) if (work / who).exists() else {}
             ratio = f" ({seconds['peer'] / seconds[who]:.1f}x)" if "peer" in commands and who != "peer" else ""
             cells = [label, who, f"{seconds[who]:.1f}{ratio}", f"{max(run[who][1] for run in runs):.0f}"]
             print("| " + " | ".join(cells + [str(score.get(figure, "")) for figure in FIGURES]) + " |", flush=True)

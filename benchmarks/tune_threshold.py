@@ -1,4 +1,4 @@
-"""Sets a model file's thresholds so that it counts as many weeds as there are, on flights over non-test imagery.
+"""Sets a model file's thresholds so that it counts as many weeds as there are, on flights over the training imagery.
 
 Ten weedy validation images say little about the false weeds that a model sees on clean ground. The rest of its card
 is then measured again at those thresholds.
@@ -18,7 +18,7 @@ from weedscout.models.modelfile import read_model
 from weedscout.models.training.calibration import calibrate
 
 TRIAL_SCORE = 0.15
-FLIGHTS = {"training": ("train", 12), "training-1": ("train", 1), "validation": ("val", 0)}
+FLIGHTS = {"training": 12, "training-1": 1}  # and their seeds
 
 
 def main() -> None:
@@ -29,8 +29,8 @@ def main() -> None:
     model = read_model(path)
     replace(model, card=model.card.with_threshold(TRIAL_SCORE)).write(trial := reference.work / "trial.wsm")
     scores, true_weeds = [], 0.0
-    for name, (split, seed) in FLIGHTS.items():
-        flight = reference.flight(name, ["--tiles", str(potato / "images" / split), "--seed", str(seed)])
+    for name, seed in FLIGHTS.items():
+        flight = reference.flight(name, ["--tiles", str(potato / "images/train"), "--seed", str(seed)])
         options = "--boundary", flight / "boundary.geojson", "--gnss", "rtk", "--model", trial
         measure(map_command(flight / "card", out, *options), out)
         plants = weedscout.Run(out).plants
@@ -39,7 +39,7 @@ def main() -> None:
     threshold = float(np.sort(scores)[::-1][: int(true_weeds)][-1])
 
     card = calibrate(model, [Dataset("potato", images_of(potato, "train"), images_of(potato, "val"))], threshold)
-    card.scores["thresholds"] = "tuned on simulated flights over training and validation imagery"
+    card.scores["thresholds"] = "tuned on simulated flights over training imagery"
     replace(model, card=card).write(path)
     print(f"{path}: video now needs {threshold}, where it needed {model.card.video_min_score}")
 

@@ -89,7 +89,7 @@ def inspection_lines(reports: list[dict[str, Any]]) -> Iterator[str]:
 
 def plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     bearing = f", on a bearing of {plan['line_bearing_deg']} degrees" * (plan["line_bearing_deg"] is not None)
-    yield f"{plan['camera']}, for weeds from {plan['smallest_weed_m'] * 100:.1f} cm"
+    yield f"{plan['camera']}, finding most weeds from {plan['smallest_weed_m'] * 100:.1f} cm"
     finds = f"; the model found {plan['recall'] or 0:.0%} of weeds of the size asked for" * (plan["recall"] is not None)
     yield f"  Detail    {plan['gsd_m'] * 1000:.1f} mm a pixel{finds}"
     yield f"  Height    {plan['height_m']} m above the ground, camera straight down, video subtitles on"

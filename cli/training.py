@@ -72,7 +72,7 @@ def _data_options(option: Option) -> None:
 
 
 def _training_options(option: Option) -> None:
-    option("--recipe", metavar="NAME|FILE", help="quick, drone, or the papers' adl or eds")
+    option("--recipe", metavar="NAME|FILE", help="quick, drone, long, or the papers' adl or eds")
     option("--epochs", type=int, metavar="N", help="(default: the recipe's)")
     option("--device", choices=("auto", "cpu", "cuda"), help="(default: auto)")
     _data_options(option)

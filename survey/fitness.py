@@ -8,6 +8,7 @@ import shapely
 from weedscout.errors import ImageryError, SettingError
 from weedscout.geo.scene import Scene
 from weedscout.models.card import ModelCard
+from weedscout.models.detector import NEAR_ENOUGH_SCALE
 from weedscout.survey.flight import Flight
 
 MAX_TILT_DEG = 40
@@ -38,12 +39,16 @@ class Limits:
         limits = cls(card.max_gsd_m or np.inf, f"the {card.name} model cannot tell crop from weed")
         if weed_size_cm is None:
             return limits
-        if weed_size_cm / 100 < card.smallest_weed_m(0):
+        least_m = min(card.smallest_weed_m(0), card.smallest_weed_px * (card.gsd_m or 0))
+        if weed_size_cm / 100 < least_m:
             raise SettingError(
                 f"--weed-size is {weed_size_cm:g} cm, but the {card.name} model finds weeds only from "
-                f"{card.smallest_weed_m(0) * 100:.1f} cm, however low the drone flies."
+                f"{least_m * 100:.1f} cm, however low the drone flies."
             )
-        for_size = cls(card.coarsest_gsd_m(weed_size_cm / 100), f"a {weed_size_cm:g} cm weed cannot be found")
+        best_m = (card.gsd_m or 0) * (1 + NEAR_ENOUGH_SCALE)  # flying lower than this shows the model nothing more
+        for_size = cls(
+            max(card.coarsest_gsd_m(weed_size_cm / 100), best_m), f"a {weed_size_cm:g} cm weed cannot be found"
+        )
         return min(limits, for_size, key=lambda limit: limit.max_gsd_m)
 
 

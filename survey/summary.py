@@ -86,6 +86,8 @@ def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
         advice.append("This flight is synthetic: its field, plants and telemetry were drawn by weedscout.")
     if not mapped.has_boundary:
         advice.append("No boundary was given, so the field is the ground that was seen, and gaps in it are left out.")
+    if (settings["weed_size_cm"] or np.inf) < (half_cm := 100 * mapped.card.smallest_weed_m(0)):
+        advice.append(f"The {mapped.card.name} model misses most weeds under {half_cm:.1f} cm, from any height.")
     if mapped.drawn.boundary:
         advice.append(
             f"The boundary was drawn on the imagery, so it may lie {mapped.absolute_error_m:.2g} m from the real one."

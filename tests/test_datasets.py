@@ -294,3 +294,20 @@ def test_a_class_that_may_be_crop_is_never_taken_for_a_weed(classes):
 def test_a_model_that_reduces_its_images_states_a_larger_smallest_weed():
     whole, reduced = (new_card("model", ["weed"], (), None, scale=scale) for scale in (1, 0.2))
     assert reduced.smallest_weed_m(0.003) == pytest.approx(5 * whole.smallest_weed_m(0.003))
+
+
+def test_a_name_that_holds_every_image_out_is_named(tmp_path):
+    save_coco(tmp_path, green_squares((200, 100), 20, 2), file="annotations/field_test_2.json")
+    with pytest.raises(ModelError, match=r"field_test_2\.json, or of its folder, makes them test images"):
+        prepared(tmp_path)
+
+
+def test_a_yolo_split_with_no_label_file_is_not_taken_for_bare_soil(tmp_path):
+    for split in ("train", "val"):
+        (tmp_path / "images" / split).mkdir(parents=True)
+        Image.new("RGB", (64, 64), split == "val" and "red").save(tmp_path / "images" / split / f"{split}.png")
+    (tmp_path / "labels/val").mkdir(parents=True)
+    (tmp_path / "labels/val/val.txt").write_text("0 0.5 0.5 0.2 0.2")
+    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [weed]")
+    with pytest.raises(ModelError, match="no train image has a label file"):
+        read_labels(tmp_path, Findings())

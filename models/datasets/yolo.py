@@ -97,6 +97,10 @@ def _read_all(split_of: dict[Path, str | None], classes: dict[int, str], finding
     files = {image: _label_file(image) for image in split_of}
     if bare := [image for image, file in files.items() if not file.exists() and split_of[image] != "test"]:
         findings.notes.append(f"{len(bare)} images, such as {bare[0]}, have no label file, and count as bare soil.")
+    for split in sorted({split_of[image] or "" for image in bare} - {""}):
+        if not any(file.exists() for image, file in files.items() if split_of[image] == split):
+            example = next(image for image in bare if split_of[image] == split)
+            raise ModelError(f"{example.parent}: no {split} image has a label file. Is its `labels` folder missing?")
     for image, file in files.items():
         species, outlines, known_problems = [], [], len(findings.problems)
         with findings.about(file):

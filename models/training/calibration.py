@@ -49,8 +49,8 @@ def calibrate(model: ModelFile, datasets: Sequence[Dataset], video_min_score: fl
     }
     touching = {factor: rank(found[factor], truth, weed_classes, TOUCHING_IOU) for factor in factors}
     weed_ap50 = {factor: rank(found[factor], truth, weed_classes).average_precision() for factor in factors}
-    is_usable = np.array([*weed_ap50.values()]) >= max(USABLE_SHARE_OF_AP * weed_ap50[1], MIN_USABLE_AP)
-    usable = factors[max(np.logical_and.accumulate(is_usable).sum() - 1, 0)]
+    falling_ap = np.minimum.accumulate([*weed_ap50.values()]) - 1e-9 * np.arange(len(factors))
+    usable = np.interp(-max(USABLE_SHARE_OF_AP * weed_ap50[1], MIN_USABLE_AP), -falling_ap, factors)
 
     video_min_score = video_min_score or _unbiased_score(touching[1])
     others = [FINER_BY, *factors[1:]] if card.gsd_m else []
@@ -69,7 +69,7 @@ def calibrate(model: ModelFile, datasets: Sequence[Dataset], video_min_score: fl
         score_factors=[[round(f, 3), round(score / video_min_score, 3)] for f, score in thresholds.items() if others],
         recall_by_size=_recall_table(labelled_px, found_px, card.gsd_m, len(turns)) if card.gsd_m else {},
         smallest_weed_px=round(float(np.quantile(found_px[1], 0.05)), 1) if len(found_px[1]) else card.smallest_weed_px,
-        max_gsd_m=card.gsd_m and round(card.gsd_m * usable, 6),
+        max_gsd_m=card.gsd_m and float(f"{card.gsd_m * usable:.3g}"),
         scores={
             "validation": {d.name: score_images(detector, d.validation, min_score) for d in datasets if d.validation},
             "weed_ap50_on_video_coarser_by": {f"{factor:.3g}": round(ap, 3) for factor, ap in weed_ap50.items()},

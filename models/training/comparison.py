@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -25,7 +26,7 @@ from weedscout.models.training.recipe import read_recipe
 with train_extra("Comparing architectures"):
     from weedscout.models.architectures.build import build
     from weedscout.models.datasets.labels import Findings
-    from weedscout.models.datasets.loading import checked_plants
+    from weedscout.models.datasets.loading import Plants, checked_plants
     from weedscout.models.datasets.reading import read_labels, report
     from weedscout.models.evaluation import costs
     from weedscout.models.evaluation.scores import Trial
@@ -64,7 +65,7 @@ def compare(
     check_settings(epochs=epochs, device=device)
     names = [*archs, *(row for table in tables for row in papers[table])]
     names = names or ["scout", *(row for table in papers.values() for row in table)]
-    architectures = {Path(name).stem.lower(): read_architecture(name) for name in names}
+    architectures = {_label(name): read_architecture(name) for name in names}
 
     findings = Findings()
     labelset = read_labels(Path(data), findings)
@@ -80,6 +81,7 @@ def compare(
     settings = {
         "data": labelset.name,
         "training_images": fingerprint(prepared.datasets),
+        "held_out_labels": _held_out_fingerprint(held_out),
         "crop_classes": card.crop_classes,
         "recipe": asdict(replace(how, epochs=epochs)),
     }
@@ -112,6 +114,20 @@ def compare(
         if not (result := out / f"{name}.costs.json").exists():
             _write(result, _costs(architecture, card, prepared.datasets[0].validation[0].rgb))
     return Comparison.read(out)
+
+
+def _label(arch: str | Path) -> str:
+    """A file's content is part of it, so that an edited file is not taken for done."""
+    if not Path(arch).suffix:
+        return str(arch).lower()
+    return f"{Path(arch).stem.lower()}-{zlib.crc32(repr(read_architecture(arch)).encode()):08x}"
+
+
+def _held_out_fingerprint(held_out: dict[str, list[Plants]]) -> str:
+    labels = (
+        image.outlines_px.round(2).tobytes() + image.class_id.tobytes() for some in held_out.values() for image in some
+    )
+    return f"{zlib.crc32(b''.join(labels)):08x}"
 
 
 def _claim(out: Path, settings: dict[str, Any]) -> None:

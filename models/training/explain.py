@@ -21,9 +21,9 @@ with train_extra("Explaining"):
 
     from weedscout.models.architectures.network import TorchNetwork
     from weedscout.models.evaluation.figures import PLAIN_TEXT, outline
+    from weedscout.models.gpu import torch_detector
     from weedscout.models.training.export import architecture_of, load_network
     from weedscout.models.training.gradcam import grad_cam
-    from weedscout.models.gpu import torch_detector
 
 MAX_MODELS = 4
 MAX_PIXELS = 50e6  # at the model's scale; the feature maps of the whole image are held at once

@@ -34,6 +34,13 @@ def prepare(
     warn: Callable[[str], None],
 ) -> Prepared:
     """Check and load the training and validation images. Test images are not decoded."""
+    for one in labelsets:
+        if one.labels and not one.of("train"):
+            example = one.labels[0]
+            raise ModelError(
+                f"{one.path}: has no training images. The name of {example.file}, or of its folder, makes them "
+                f"{example.split} images. Rename it."
+            )
     splits = [[checked_plants(one, split, classes, findings) for split in ("train", "val")] for one in labelsets]
     if not skip_bad and findings.problems:  # say so before the slow part
         report(findings, skip_bad, warn)
