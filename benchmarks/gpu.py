@@ -17,13 +17,13 @@ import numpy as np
 from weedscout.images import Yuv420
 from weedscout.models.architectures.build import build
 from weedscout.models.description import read_architecture
-from weedscout.models.detector import Detector
-from weedscout.models.devices import GPU_BATCH_PX, load_in_torch
+from weedscout.models.devices import load_in_torch
 from weedscout.models.modelfile import ModelFile, read_model
+from weedscout.models.searching import BATCH_PX
 from weedscout.models.tiling import cut_tiles, plan_tiles
 from weedscout.models.training.export import export
 from weedscout.models.training.transfer import transfer
-from weedscout.ray_app.detecting import DetectorReplica
+from weedscout.ray_app.detecting import DetectorReplica, detector_through
 from weedscout.survey.synthetic_field import GSD_M, draw_field
 
 PEER_SCORE = 0.3
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=4)
     args, rng = parser.parse_args(), np.random.default_rng(0)
     (width, height), size_m = args.size, np.multiply(args.size, GSD_M)
-    rgb = draw_field(*size_m, rng.uniform(0, size_m, (3, 2)), rng).rgb
+    rgb = draw_field(*size_m, rng.uniform(0, size_m, (12, 2)), rng).rgb
     y, u, v = np.split(cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420).ravel(), np.array([4, 5]) * width * height // 4)
     yuv = Yuv420.of((y.reshape(height, -1), u.reshape(height // 2, -1), v.reshape(height // 2, -1)), False, False)
     print("| Model | Way | Frames a second | Gigapixels a second |\n|---|---|--:|--:|")
@@ -89,10 +89,9 @@ def main() -> None:
         row(name, "from YUV", lambda: detector.detect(rgb, yuv=yuv), args.threads)
 
     def time_replica(name: str) -> None:
-        replica = DetectorReplica(args.device, name, args.threads, GPU_BATCH_PX)
-        about = asyncio.run(replica.describe(name))
-        remote = Detector(network=lambda *given: asyncio.run(replica.find(name, False, *given)), **about)
-        row(name, "through the replica, without Ray", lambda: remote.detect(rgb), args.threads)
+        replica = DetectorReplica(args.device, name, args.threads, BATCH_PX)
+        remote = detector_through(lambda method, *given: asyncio.run(getattr(replica, method)(*given)), name, False)
+        row(name, "through the replica, without Ray", lambda: remote.detect(rgb, yuv=yuv), args.threads)
 
     for name in args.models:
         time_ours(name, read_model(name))

@@ -59,6 +59,7 @@ def make_run(
         error_m=error_m,
         weeds=Weeds.of(plants, np.full(count, error_m), in_field),
         species={name: number for number, name in enumerate(SPECIES)},
+        unlearnt=[],
         grid=density.grid,
         counted_m2=density.counted_m2,
     )

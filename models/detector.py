@@ -13,7 +13,7 @@ from weedscout.models.card import ModelCard
 from weedscout.models.detections import Detections
 from weedscout.models.modelfile import ModelFile, read_model
 from weedscout.models.runtime import OpenVinoNetwork
-from weedscout.models.searching import BATCH_PX, FrameNetwork, Network, search, search_on_device
+from weedscout.models.searching import BATCH_PX, FrameNetwork, Network, merged, search
 from weedscout.models.tiling import AREA_BELOW_SCALE, TILE_PX, plan_tiles
 from weedscout.models.vegetation import green_outside
 
@@ -65,9 +65,8 @@ class Detector:
         wanted = np.array([0, 0, *size_px]) if wanted_xyxy is None else (wanted_xyxy * to_model_px).round().astype(int)
         tiles = plan_tiles(tuple(wanted), size_px, self.tile_px)
         if isinstance(self.network, FrameNetwork):
-            found = search_on_device(
-                yuv or rgb, size_px, tiles, self.network, min_score, self.card.class_is_weed, self.batch_px
-            )
+            in_tiles, tile = self.network.in_frame(yuv or rgb, size_px, tiles, min_score)
+            found = merged(in_tiles, tile, tiles, size_px, self.card.class_is_weed)
         else:
             found = search(resized(rgb, scale), tiles, self.network, min_score, self.card.class_is_weed, self.batch_px)
         return found.with_boxes(found.xyxy_px / to_model_px)

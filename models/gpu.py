@@ -2,9 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -22,19 +21,69 @@ from weedscout.models.grid import STRIDE_PX
 from weedscout.models.merging import SAME_PLANT_IOU
 from weedscout.models.tiling import AREA_BELOW_SCALE, PADDING_LEVEL
 
-CAPTURE_AFTER = 3  # calls with one shape. A card's frames are searched in many shapes, and a feed's in one
-MAX_GRAPHS = 4  # for each thread; each keeps the network's working memory
+LANES = 3  # one uploads while another computes and a third reads its boxes back
+BATCH_PX = 16 << 20
+CAPTURE_AFTER = 8  # calls with one shape. A card's frames are searched in many shapes, and a feed's in one
+MAX_GRAPHS = 6  # of a lane
+
+Grids = Callable[[Tensor], list[Tensor]]
+
+
+class _Lane(threading.local):
+    """A thread with its own stream, pinned buffer and graphs. All of a process's models share a few of them."""
+
+    def __init__(self) -> None:
+        self.stream: torch.cuda.Stream | None = None
+        self.staging = torch.empty(0, dtype=torch.uint8)
+        self.calls = Counter[tuple[Grids, torch.Size]]()
+        self.graphs: dict[tuple[Grids, torch.Size], Grids] = {}
+        self.captured: list[torch.cuda.CUDAGraph] = []  # they share memory, so they are let go of together
+        self.may_capture = True
+
+    def upload(self, arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+        """In one copy from pinned memory. The last call has ended in a download, so the buffer is free again."""
+        sizes, is_cuda = [array.size for array in arrays], device.type == "cuda"
+        if len(self.staging) < sum(sizes) or (is_cuda and not self.staging.is_pinned()):
+            self.staging = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=is_cuda)
+        staged = self.staging[: sum(sizes)]
+        for part, array in zip(staged.split(sizes), arrays, strict=True):
+            np.copyto(part.numpy().reshape(array.shape), array)
+        parts = staged.to(device, non_blocking=True).split(sizes)
+        return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+    def through_graph(self, grids: Grids, tiles_rgb: Tensor) -> list[Tensor]:
+        self.calls[key := (grids, tiles_rgb.shape)] += 1
+        if self.may_capture and self.calls[key] == CAPTURE_AFTER:
+            if len(self.graphs) == MAX_GRAPHS:
+                self.graphs, self.captured, self.calls = {}, [], Counter()
+            try:
+                self.graphs[key] = self._capture(grids, tiles_rgb.clone())
+            except RuntimeError:  # most likely for want of memory; plain calls give the same results
+                self.may_capture = False
+        return self.graphs.get(key, grids)(tiles_rgb)
+
+    def _capture(self, grids: Grids, given: Tensor) -> Grids:
+        pool = self.captured[0].pool() if self.captured else None
+        self.captured.append(graph := torch.cuda.CUDAGraph())
+        torch.cuda.current_stream().synchronize()
+        with _CAPTURING:
+            # Not torch.cuda.graph, which waits for the whole device and empties the cache that other lanes use.
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                outputs = grids(given)
+            finally:
+                graph.capture_end()
+
+        def replay(tiles_rgb: Tensor) -> list[Tensor]:
+            given.copy_(tiles_rgb)
+            graph.replay()
+            return outputs
+
+        return replay
+
+
+_LANE, _LANES = _Lane(), ThreadPoolExecutor(LANES, "lane")
 _CAPTURING = threading.Lock()  # torch allows a process one capture at a time
-
-
-@dataclass
-class _Lane:
-    """A thread's own stream and buffers, so that its copies overlap the other threads' arithmetic."""
-
-    stream: torch.cuda.Stream | None
-    staging: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.uint8))
-    calls: Counter[torch.Size] = field(default_factory=Counter)
-    graphs: dict[torch.Size, Callable[[Tensor], list[Tensor]]] = field(default_factory=dict)
 
 
 class TensorNetwork:
@@ -44,26 +93,28 @@ class TensorNetwork:
         self, network: TorchNetwork, class_is_weed: np.ndarray, dtype: torch.dtype, uses_graphs: bool = False
     ) -> None:
         self._network, self._dtype, self._device = network, dtype, next(network.parameters()).device
-        self._is_cuda, self._per_thread = self._device.type == "cuda", threading.local()
+        self._is_cuda = self._device.type == "cuda"
         self._uses_graphs = uses_graphs and self._is_cuda
         self._class_is_weed = torch.from_numpy(class_is_weed).to(self._device)
         if self._is_cuda:
             torch.cuda.synchronize(self._device)  # the lanes' streams do not wait for the one that wrote the weights
 
     def __call__(self, tiles_rgb: np.ndarray, min_score: float) -> tuple[Detections, np.ndarray]:
-        with self._lane() as lane:
-            return self._find(self._upload([tiles_rgb], lane)[0], min_score, lane)
+        return self._in_a_lane(lambda: _LANE.upload([tiles_rgb], self._device)[0], min_score)
 
     def in_frame(
         self, frame: np.ndarray | Yuv420, size_px: tuple[int, int], tiles_xyxy: np.ndarray, min_score: float
     ) -> tuple[Detections, np.ndarray]:
         """As for its tiles, once the frame is in RGB and has `size_px`. All of that is done on the device."""
-        with self._lane() as lane:
+
+        def tiles() -> Tensor:
             if isinstance(frame, Yuv420):
-                rgb = _to_rgb(self._upload(frame.planes, lane), frame.to_rgb.tolist())
+                rgb = _to_rgb(_LANE.upload(frame.planes, self._device), frame.to_rgb.tolist())
             else:
-                (rgb,) = self._upload([frame], lane)
-            return self._find(_cut(_resized(rgb, size_px), tiles_xyxy), min_score, lane)
+                (rgb,) = _LANE.upload([frame], self._device)
+            return _cut(_resized(rgb, size_px), tiles_xyxy)
+
+        return self._in_a_lane(tiles, min_score)
 
     def grids(self, tiles_rgb: Tensor) -> list[Tensor]:
         """It neither waits for the device nor copies to it, so that it can be captured as a CUDA graph."""
@@ -71,56 +122,27 @@ class TensorNetwork:
         with torch.autocast("cuda" if self._is_cuda else "cpu", self._dtype if is_half else None, is_half, False):
             return self._network(as_input(tiles_rgb))
 
-    @contextmanager
-    def _lane(self) -> Iterator[_Lane]:
-        if not hasattr(self._per_thread, "lane"):
-            self._per_thread.lane = _Lane(torch.cuda.Stream(self._device) if self._is_cuda else None)
-        with torch.no_grad(), ExitStack() as stack:
-            if stream := self._per_thread.lane.stream:
-                stack.enter_context(torch.cuda.stream(stream))
-            yield self._per_thread.lane
+    def _in_a_lane(self, tiles: Callable[[], Tensor], min_score: float) -> tuple[Detections, np.ndarray]:
+        def work() -> np.ndarray:
+            if self._is_cuda and _LANE.stream is None:
+                _LANE.stream = torch.cuda.Stream(self._device)
+                torch.cuda.set_stream(_LANE.stream)
+            with torch.no_grad():
+                return self._rows(tiles(), min_score)
 
-    def _upload(self, arrays: Sequence[np.ndarray], lane: _Lane) -> list[Tensor]:
-        """In one copy from pinned memory. The last call has ended in a download, so the buffer is free again."""
-        sizes = [array.size for array in arrays]
-        if len(lane.staging) < sum(sizes):
-            lane.staging = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=self._is_cuda)
-        staged = lane.staging[: sum(sizes)]
-        for part, array in zip(staged.split(sizes), arrays, strict=True):
-            np.copyto(part.numpy().reshape(array.shape), array)
-        parts = staged.to(self._device, non_blocking=True).split(sizes)
-        return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
-
-    def _find(self, tiles_rgb: Tensor, min_score: float, lane: _Lane) -> tuple[Detections, np.ndarray]:
-        lane.calls[shape := tiles_rgb.shape] += 1
-        if self._uses_graphs and lane.calls[shape] == CAPTURE_AFTER and len(lane.graphs) < MAX_GRAPHS:
-            lane.graphs[shape] = self._captured(tiles_rgb, lane)
-        rows = torch.cat(
-            [_candidates(grid, shape[1], min_score) for grid in lane.graphs.get(shape, self.grids)(tiles_rgb)]
-        )
-        group = rows[:, 6].long() * 2 + self._class_is_weed[rows[:, 5].long()]  # a crop never suppresses a weed
-        kept = rows[batched_nms(rows[:, :4], rows[:, 4], group, SAME_PLANT_IOU)].cpu().numpy()
+        kept = _LANES.submit(work).result()
         return Detections(kept[:, :4], kept[:, 4], kept[:, 5].astype(np.int16)), kept[:, 6].astype(int)
 
-    def _captured(self, example: Tensor, lane: _Lane) -> Callable[[Tensor], list[Tensor]]:
-        """The earlier calls with this shape have let cuDNN choose its kernels."""
-        given, graph = example.clone(), torch.cuda.CUDAGraph()
-        assert lane.stream is not None
-        lane.stream.synchronize()
-        with _CAPTURING:
-            # Not torch.cuda.graph, which waits for the whole device and empties the cache that other lanes use.
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                grids = self.grids(given)
-            finally:
-                graph.capture_end()
-
-        def replay(tiles_rgb: Tensor) -> list[Tensor]:
-            given.copy_(tiles_rgb)
-            graph.replay()
-            return grids
-
-        return replay
+    def _rows(self, tiles_rgb: Tensor, min_score: float) -> np.ndarray:
+        count, height_px, width_px, _ = tiles_rgb.shape
+        parts = []
+        for first in range(0, count, per_batch := max(1, BATCH_PX // (height_px * width_px))):
+            batch = tiles_rgb[first : first + per_batch]
+            grids = _LANE.through_graph(self.grids, batch) if self._uses_graphs else self.grids(batch)
+            parts += [_candidates(grid, first, height_px, min_score) for grid in grids]
+        rows = torch.cat(parts)
+        group = rows[:, 6].long() * 2 + self._class_is_weed[rows[:, 5].long()]  # a crop never suppresses a weed
+        return rows[batched_nms(rows[:, :4], rows[:, 4], group, SAME_PLANT_IOU)].cpu().numpy()
 
 
 def torch_detector(network: TorchNetwork, card: ModelCard, dtype: torch.dtype = torch.float32) -> Detector:
@@ -140,9 +162,21 @@ def _to_rgb(planes: Sequence[Tensor], matrix: list[list[float]]) -> Tensor:
 def _resized(rgb: Tensor, size_px: tuple[int, int]) -> Tensor:
     if rgb.shape[:2] == size_px[::-1]:
         return rgb
-    mode = "area" if size_px[0] < AREA_BELOW_SCALE * rgb.shape[1] else "bilinear"
-    planes = functional.interpolate(rgb.permute(2, 0, 1)[None].float(), size_px[::-1], mode=mode)
-    return planes[0].round_().to(torch.uint8).permute(1, 2, 0)
+    if size_px[0] < AREA_BELOW_SCALE * rgb.shape[1]:
+        small = _averaged(_averaged(rgb, size_px[1]).transpose(0, 1), size_px[0]).transpose(0, 1)
+    else:
+        small = functional.interpolate(rgb.permute(2, 0, 1)[None].float(), size_px[::-1], mode="bilinear")[0].permute(
+            1, 2, 0
+        )
+    return small.round_().to(torch.uint8)
+
+
+def _averaged(image: Tensor, rows: int) -> Tensor:
+    """Weighing fractions of rows, as OpenCV does. torch's own "area" takes whole ones, and blurs more."""
+    edges = torch.linspace(0, len(image), rows + 1, device=image.device)
+    cut = edges.long().clamp(max=len(image) - 1)
+    up_to = image.cumsum(0, dtype=torch.float32)[cut] - image[cut] * (cut + 1 - edges)[:, None, None]
+    return up_to.diff(dim=0) * (rows / len(image))
 
 
 def _cut(rgb: Tensor, tiles_xyxy: np.ndarray) -> Tensor:
@@ -152,11 +186,11 @@ def _cut(rgb: Tensor, tiles_xyxy: np.ndarray) -> Tensor:
     return torch.stack([rgb[y0:y1, x0:x1] for x0, y0, x1, y1 in tiles_xyxy.tolist()])
 
 
-def _candidates(grid: Tensor, height_px: int, min_score: float) -> Tensor:
+def _candidates(grid: Tensor, first_tile: int, height_px: int, min_score: float) -> Tensor:
     """Rows of corners, score, class and tile, for the cells that reach `min_score`."""
     places = torch.nonzero(grid[:, 4:].amax(dim=1).float() >= float(np.log(min_score / (1 - min_score))))
     tile, row, column = places.T
     cells, stride_px = grid[tile, :, row, column].float(), height_px / grid.shape[2]
     xyxy_px = (torch.stack([column, row, column, row], dim=1) + 0.5 + cell_boxes(cells) / STRIDE_PX) * stride_px
     logit, class_id = cells[:, 4:].max(dim=1)
-    return torch.column_stack([xyxy_px, logit.sigmoid(), class_id, tile])
+    return torch.column_stack([xyxy_px, logit.sigmoid(), class_id, first_tile + tile])

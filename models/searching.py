@@ -34,39 +34,24 @@ def search(
     batch_px: int = BATCH_PX,
 ) -> Detections:
     """One box for each plant, in the image's pixels."""
-    size_px = rgb.shape[1], rgb.shape[0]
-    return _merged(lambda some: network(cut_tiles(rgb, some), min_score), tiles, size_px, class_is_weed, batch_px)
-
-
-def search_on_device(
-    frame: np.ndarray | Yuv420,
-    size_px: tuple[int, int],
-    tiles: np.ndarray,
-    network: FrameNetwork,
-    min_score: float,
-    class_is_weed: np.ndarray,
-    batch_px: int,
-) -> Detections:
-    """The same, in the pixels of the frame brought to `size_px`."""
-    return _merged(
-        lambda some: network.in_frame(frame, size_px, some, min_score), tiles, size_px, class_is_weed, batch_px
-    )
-
-
-def _merged(
-    find: Callable[[np.ndarray], tuple[Detections, np.ndarray]],
-    tiles: np.ndarray,
-    size_px: tuple[int, int],
-    class_is_weed: np.ndarray,
-    batch_px: int,
-) -> Detections:
     parts, tile_of_box = [], []
     per_batch = max(1, batch_px // (tiles[0, 2:] - tiles[0, :2]).prod())
     for first in range(0, len(tiles), per_batch):
-        found, tile = find(tiles[first : first + per_batch])
-        parts.append(found.with_boxes(found.xyxy_px + np.tile(tiles[first + tile, :2], 2)))
+        found, tile = network(cut_tiles(rgb, tiles[first : first + per_batch]), min_score)
+        parts.append(found)
         tile_of_box.append(first + tile)
-    return merge_tiles(Detections.join(parts), np.concatenate(tile_of_box), tiles, size_px, class_is_weed)
+    return merged(
+        Detections.join(parts), np.concatenate(tile_of_box), tiles, (rgb.shape[1], rgb.shape[0]), class_is_weed
+    )
+
+
+def merged(
+    found: Detections, tile: np.ndarray, tiles: np.ndarray, size_px: tuple[int, int], class_is_weed: np.ndarray
+) -> Detections:
+    """From boxes in their tiles' pixels."""
+    return merge_tiles(
+        found.with_boxes(found.xyxy_px + np.tile(tiles[tile, :2], 2)), tile, tiles, size_px, class_is_weed
+    )
 
 
 def batched(parts: list[Detections]) -> tuple[Detections, np.ndarray]:

@@ -21,8 +21,8 @@ from weedscout.web.guard import listen
 if TYPE_CHECKING:
     from weedscout.ray_app.config import Config
 
-OBJECT_STORE_BYTES_A_THREAD = 96 << 20  # tiles and results in flight; whole frames never enter it
-ON_A_GPU = {"max_replicas": 2, "at_once": 2, "num_gpus": 0.5, "batch_megapixels": 16}
+OBJECT_STORE_BYTES_A_THREAD = 96 << 20  # tiles or frames, and results, in flight
+ON_A_GPU = {"max_replicas": 2, "at_once": 2, "num_gpus": 0.5}
 # By default, an idle Serve takes a sixth of a core.
 _CALM = {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3", "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000"}
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from weedscout.models.detector import Detector
+from weedscout.ray_app.detecting import detector_through
 from weedscout.stream.recording import Recording
 from weedscout.survey.looking import Answer, Request
 from weedscout.survey.workers import Workers
@@ -19,7 +19,6 @@ from weedscout.survey.workers import Workers
 ATTEMPTS = 6
 RETRY_S = 0.5
 DEADLINE_S = 600
-CALL_PX = 10 << 20  # a call costs several milliseconds, so it takes all of a 4K frame's tiles
 
 
 class LostError(Exception):
@@ -51,7 +50,7 @@ def call(method: DeploymentHandle, *arguments: Any) -> Any:
 
 
 class RemoteWorkers(Workers):
-    """Tiling and merging stay with the frame. Only tiles, as bytes, go to the detectors."""
+    """Planning and merging tiles stay with the frame. Only bytes go to the detectors: tiles, or for a GPU, frames."""
 
     def __init__(
         self,
@@ -68,8 +67,9 @@ class RemoteWorkers(Workers):
     def detector(self, model: str | Path, device: str = "auto") -> Detector:
         """The server's operator has chosen the device."""
         self._model = str(model)
-        network = partial(call, self._detectors.find, self._model, self._is_live)
-        return Detector(network=network, **call(self._detectors.describe, self._model) | {"batch_px": CALL_PX})
+        return detector_through(
+            lambda name, *given: call(getattr(self._detectors, name), *given), self._model, self._is_live
+        )
 
     def look_at(self, recording: Recording, requests: Sequence[Request], detector: Detector) -> list[Answer]:
         assert self._decoders is not None

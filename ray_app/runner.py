@@ -18,6 +18,7 @@ from weedscout.ray_app.config import Config
 from weedscout.ray_app.remote import LostError, call, call_once
 from weedscout.ray_app.store import Store
 from weedscout.ray_app.tether import AbandonedError, Orders, Report
+from weedscout.survey.outputs import needs_its_files
 from weedscout.web.jobs import MAX_FIXES, POSTED, ConflictError, Fix, Job, NotFoundError, Task, UnavailableError
 from weedscout.web.uploads import upload_folder
 
@@ -98,6 +99,8 @@ class Runner:
             self._store.delete(job_id)
             del self._entries[job_id]
         shutil.rmtree(folder, ignore_errors=True)
+        if entry.job.state == "done":
+            self._drop_if_unused(entry.task.upload)
 
     def run_folder(self, job_id: str) -> Path:
         return self._config.storage / "runs" / self.job(job_id).id
@@ -116,10 +119,12 @@ class Runner:
             return entry.update_count, [cell for back in range(-missed, 0) for cell in entry.updates[back]]
 
     def uploads_in_use(self) -> set[str]:
-        entries = list(self._entries.values())
-        return {
-            entry.task.upload for entry in entries if entry.task.upload and (entry.attempt or not entry.job.has_ended)
-        }
+        entries = [
+            entry
+            for entry in list(self._entries.values())
+            if entry.attempt or entry.job.state not in ("failed", "cancelled")
+        ]
+        return {entry.task.upload for entry in entries if entry.task.upload}
 
     def check_health(self) -> None:
         try:
@@ -187,12 +192,17 @@ class Runner:
             entry.attempt = None
             try:
                 if not entry.job.has_ended:
+                    if not problem and not needs_its_files(self.run_folder(entry.job.id)):
+                        entry.task = replace(entry.task, upload=None)
                     self._change(entry, state="failed" if problem else "done", error=problem)
             finally:
                 self._dispatch()
-            is_spent = entry.job.state == "done" and task.upload not in self.uploads_in_use()
-        if task.upload and is_spent:
-            shutil.rmtree(upload_folder(self._config.storage, task.upload), ignore_errors=True)
+        if entry.job.state == "done":
+            self._drop_if_unused(task.upload)
+
+    def _drop_if_unused(self, upload: str | None) -> None:
+        if upload and upload not in self.uploads_in_use():
+            shutil.rmtree(upload_folder(self._config.storage, upload), ignore_errors=True)
 
     def _start_from_earlier(self, job_id: str, task: Task) -> None:
         if task.after and not (run := self.run_folder(job_id)).exists() and self.run_folder(task.after).exists():

@@ -11,6 +11,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace
 
 from weedscout.errors import ImageryError
@@ -140,8 +141,9 @@ class Video:
             first = next(packets, None)
             if first is None:
                 return
-            if count == 1 and 8 * first.size > SHARP_BITS_A_PIXEL * stream.width * stream.height:
-                codec.options |= {"skip_loop_filter": "all"}
+            if count == 1:
+                _skip_needless_deblocking(codec, first)
+            starts_whole = False
             # The closing None drains the pictures that the decoder holds back for reordering.
             for packet in chain([first], islice(packets, count - 1), [None]):
                 self.packets_decoded += packet is not None
@@ -150,9 +152,14 @@ class Video:
                 for frame in codec.decode(packet):
                     if frame.is_corrupt and (frame.pts or 0) >= (first.pts or 0):
                         raise av.InvalidDataError(0, "damaged frame")
+                    starts_whole |= frame.pts == first.pts and frame.pict_type == PictureType.I
                     if frame.pts in wanted and (frame.width, frame.height) == self._stored_size_px:
-                        standalone = standalone_mp4(stream, first) if frame.pts == first.pts else None
-                        yield Picture(wanted[frame.pts], to_rgb(frame), standalone, yuv=as_yuv(frame))
+                        rgb, standalone = (
+                            to_rgb(frame),
+                            standalone_mp4(stream, first) if frame.pts == first.pts else None,
+                        )
+                        if starts_whole or not _shows_blank_reference(rgb):
+                            yield Picture(wanted[frame.pts], rgb, standalone, yuv=as_yuv(frame))
 
     def _packets_from(self, container: InputContainer, key_packet: int) -> Iterator[av.Packet]:
         stream, key_pts = container.streams.video[0], int(self._packets.pts[key_packet])
@@ -167,6 +174,25 @@ class Video:
                     yield first
                     yield from packets
                     return
+
+
+def read_standalone(path: Path) -> np.ndarray | None:
+    """A kept keyframe, decoded as it was at first."""
+    with open_container(path) as container:
+        codec, packet = container.streams.video[0].codec_context, next(container.demux(video=0))
+        _skip_needless_deblocking(codec, packet)
+        return next(map(to_rgb, codec.decode(packet) + codec.decode(None)), None)
+
+
+def _shows_blank_reference(rgb: np.ndarray) -> bool:
+    """An encoder may claim that intra-refresh is done while a part still rests on a picture of zeros: pure green."""
+    red, green, blue = rgb[::16, ::16].T
+    return bool(((red < 4) & (blue < 4) & (green > 40)).mean() > 0.002)
+
+
+def _skip_needless_deblocking(codec: av.VideoCodecContext, key: av.Packet) -> None:
+    if 8 * key.size > SHARP_BITS_A_PIXEL * codec.width * codec.height:
+        codec.options |= {"skip_loop_filter": "all"}
 
 
 def report_damage(codec: av.CodecContext) -> None:

@@ -138,7 +138,7 @@ def _stage_prescription(record: Path, job: SprayJob, layout: Layout, summary: di
         levels = prescriber.levels_at_weeds(written.grid, prescriber.targets[prescriber.is_allowed[prescriber.targets]])
         result["edge"] = {"file": written.edge_file, "weeds": int((levels == 0).sum()), **asdict(written.edge_usage)}
     write_csv(record, zip(*record_rows(job, result), strict=True))
-    return result | {"warnings": stick_text.warnings(result, layout.display, summary)}
+    return result | {"warnings": [*job.untaught_species(), *stick_text.warnings(result, layout.display, summary)]}
 
 
 def _stage_water_test(markers: Path, job: SprayJob, layout: Layout, at: Sequence[float] | None) -> dict[str, Any]:

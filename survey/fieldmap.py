@@ -9,7 +9,7 @@ import shapely
 from weedscout.errors import ImageryError
 from weedscout.geo.density import Density
 from weedscout.geo.plants import Plants, count_once, georeference
-from weedscout.geo.shapes import as_area, distance_outside_m
+from weedscout.geo.shapes import as_area, distance_outside_m, polygons
 from weedscout.geo.spraying.findings import MAX_SHIFT_M, Drawn, Findings, Weeds
 from weedscout.geo.spraying.prescription import Rules
 from weedscout.geo.unexplained import unexplained_ground
@@ -19,11 +19,10 @@ from weedscout.survey.areas import Areas, rules_of
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.order import Order
 from weedscout.survey.review.answers import with_answers
-from weedscout.survey.review.corrections import Area, Correction, drawn_areas, read_corrections
+from weedscout.survey.review.corrections import Correction, drawn_areas, no_spray_ground, read_corrections
 from weedscout.survey.viewpoints import Viewpoints
 
 PLANTS_BEYOND_M = 0.5
-_AREAS: tuple[Area, ...] = "no_spray", "always_spray"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,6 +71,7 @@ class FieldMap:
             error_m=self.absolute_error_m,
             weeds=self.weeds,
             species={name: i for i, name in enumerate(self.card.classes) if self.card.class_is_weed[i]},
+            unlearnt=[name for name in self.card.classes if name not in self.facts["model"]["classes"]],
             grid=density.grid,
             counted_m2=density.counted_m2,
         )
@@ -81,15 +81,20 @@ def read_field_map(journal: Journal, placement: Placement, facts: dict[str, Any]
     viewpoints, corrections = Viewpoints.of(journal, placement, facts), read_corrections(journal)
     views, all_seen = viewpoints.views, _surely_seen(viewpoints.views.outlines, placement)
     traced = [shapely.Polygon(), *drawn_areas(corrections, "boundary", viewpoints)][-1]
-    boundary = traced or shapely.from_wkb(facts["field_wkb"])
+    if (given := shapely.from_wkb(facts["field_wkb"])) and traced:  # a pond stays out, since no hole can be drawn
+        holes = [shapely.Polygon(ring) for part in polygons(given) for ring in part.interiors]
+        traced = as_area(traced.difference(shapely.union_all(holes).difference(given)))
+    boundary = traced or given
     shapely.prepare(field := boundary or all_seen)
     if (filmed := as_area(field.intersection(all_seen))).is_empty:
         source = "The boundary drawn in `weedscout view`" if traced else facts["settings"]["boundary"]
         raise ImageryError(f"{source}: none of the ground that was filmed lies inside it.")
     over_field = shapely.intersects(field, views.outlines)
     absolute_error_m = _pooled_radius_m(views.absolute_error_m[over_field])
-    no_spray, always = (shapely.union_all(drawn_areas(corrections, kind, viewpoints)) for kind in _AREAS)
-    drawn = Drawn(no_spray=no_spray.buffer(absolute_error_m), always_spray=as_area(always), boundary=traced)
+    always = as_area(shapely.union_all(drawn_areas(corrections, "always_spray", viewpoints)))
+    drawn = Drawn(
+        no_spray=no_spray_ground(corrections, viewpoints, absolute_error_m), always_spray=always, boundary=traced
+    )
     order = Order.of_run(facts["settings"])
 
     answered = with_answers(ModelCard(**facts["model"]), *_each_once(journal, viewpoints), corrections, viewpoints)

@@ -43,7 +43,7 @@ def write_findings(path: Path, findings: Findings, evidence: Evidence, sightings
         "epsg": findings.map_frame.epsg,
         "shapes": {name: getattr(findings, name).wkb_hex for name in ("field", "seen", "unexplained")},
         "drawn": {name: shape.wkb_hex for name, shape in vars(findings.drawn).items()},
-        "plain": {"has_boundary": findings.has_boundary, "error_m": findings.error_m, "species": findings.species},
+        "plain": {name: getattr(findings, name) for name in ("has_boundary", "error_m", "species", "unlearnt")},
         "grid": asdict(findings.grid),
         "samples": evidence.samples,
         "card": asdict(sightings.card),

@@ -22,6 +22,7 @@ from weedscout.survey.outputs import write_outputs
 from weedscout.survey.placing import place_frames, place_windows
 from weedscout.survey.scanning import Scanner
 from weedscout.survey.settings import Settings
+from weedscout.survey.summary import taught_from
 
 
 def place(scanner: Scanner, settings: Settings, excluded: shapely.Geometry) -> tuple[Placement, dict[str, Any]]:
@@ -57,7 +58,6 @@ def place(scanner: Scanner, settings: Settings, excluded: shapely.Geometry) -> t
         "warnings": flight.warnings,
         "synthetic": False,
         "live": None,
-        "taught_from": None,
         "live_settings": {},
     }
 
@@ -67,12 +67,10 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
     journal = scanner.journal
     before = journal.facts()
     facts = facts | {"is_undone": "prescribed" in before.get("settings", {}) or before.get("is_undone", False)}
-    if before.get("taught_from") and before["model_sha256"] == facts["model_sha256"]:
-        facts["taught_from"] = before["taught_from"]
-    elif before.get("taught_from"):
-        facts["warnings"].append(
-            f"This run was taught, and is now mapped without that: give --model {before['settings']['model']}."
-        )
+    facts["taught"] = before.get("taught", {})
+    if facts["taught"] and taught_from(before) and not taught_from(facts):
+        taught = before["model_source"]
+        facts["warnings"].append(f"This run was taught, and is now mapped without that: give --model {taught}.")
     mapped = read_field_map(journal, placement, facts)
     check_cell_count(mapped.field, facts["settings"]["cell_m"])
     if mapped.order.rate_l_ha and mapped.has_boundary:

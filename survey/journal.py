@@ -21,7 +21,7 @@ from weedscout.models.detections import Detections
 from weedscout.survey.looking import Look, Request
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NO_RECORDING = ""  # for what all of a live feed's recordings share
 APPLICATION_ID = 0x57454544  # "WEED"
 FILES_DIGITS = 16
@@ -88,6 +88,10 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
             raise RunError(f"{path}: is not a weedscout journal. Choose another folder.")
         if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise RunError(f"{folder}: has run format {version}, from a newer weedscout. Upgrade to open it.")
+        if version < FORMAT_VERSION:
+            raise RunError(
+                f"{folder}: has run format {version}, which was never released. Map its card into a new folder."
+            )
         yield Journal(database, folder)
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:

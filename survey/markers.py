@@ -10,9 +10,9 @@ from weedscout.errors import TableError
 from weedscout.geo.alignment.aligner import Aligner
 from weedscout.geo.alignment.observations import Control
 from weedscout.survey.flight import Flight
-from weedscout.survey.journal import Journal, files_of
+from weedscout.survey.journal import files_of
 from weedscout.survey.pixel_table import LATITUDE, LONGITUDE, find_pixels, read_pixel_table
-from weedscout.survey.review.corrections import Anchor, frames_of, read_corrections
+from weedscout.survey.review.corrections import Anchor, Correction, frames_of
 
 MAX_GNSS_ERROR_M = 10
 MAX_MISFIT_M = 0.25
@@ -42,8 +42,10 @@ def listed_markers(path: Path | None, flight: Flight, digests: Sequence[str]) ->
 
 
 class Markers:
-    def __init__(self, flight: Flight, digests: Sequence[str], journal: Journal, listed: list[Marker]) -> None:
-        marked = [one for one in read_corrections(journal) if one.kind == "control"]
+    def __init__(
+        self, flight: Flight, digests: Sequence[str], corrections: list[Correction], listed: list[Marker]
+    ) -> None:
+        marked = [one for one in corrections if one.kind == "control"]
         self._facts = {"listed_markers": listed, "marked": [one.id for one in marked]}
         markers = listed + [
             Marker("The control point marked at {1}, {0}".format(*place), one.anchors[0], place)

@@ -63,6 +63,15 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return json.loads((folder / SUMMARY).read_bytes())
 
 
+def needs_its_files(folder: Path) -> bool:
+    """Whether teaching, or a control point, would read any of the files that the run was mapped from."""
+    if not (folder / SUMMARY).exists():
+        return False
+    summary = read_summary(folder)
+    has_previews = any(recording["kind"] != "video" for recording in summary["inputs"])
+    return bool(has_previews or summary["settings"]["dem"] or (summary["live"] and summary["settings"]["camera"]))
+
+
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     """It comes last, so that it vouches for the other files."""
     with written_whole(folder / SUMMARY) as scratch:

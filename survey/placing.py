@@ -18,6 +18,7 @@ from weedscout.survey.flight import Flight
 from weedscout.survey.journal import Placement
 from weedscout.survey.looking import NO_DATA
 from weedscout.survey.markers import NO_MARKERS, Markers, listed_markers
+from weedscout.survey.review.corrections import read_corrections
 from weedscout.survey.scanning import Scanner
 from weedscout.survey.settings import Settings
 
@@ -30,7 +31,10 @@ def place_frames(
     """Also gives what was learnt on the way, for the journal."""
     flight = scanner.flight
     markers = Markers(
-        flight, scanner.digests, scanner.journal, listed_markers(settings.control, flight, scanner.digests)
+        flight,
+        scanner.digests,
+        read_corrections(scanner.journal),
+        listed_markers(settings.control, flight, scanner.digests),
     )
     aligner = make_aligner(flight, settings.gnss, markers, pool)
     covering = Covering(scanner, aligner, limits)

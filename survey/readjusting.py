@@ -22,8 +22,11 @@ def has_new_markers(journal: Journal) -> bool:
     return journal.facts()["marked"] != [one.id for one in read_corrections(journal) if one.kind == "control"]
 
 
-def adjust_again(journal: Journal, placement: Placement) -> Placement:
-    """The same frames, with new poses. Of the files that the run was mapped from, it needs only a terrain model."""
+def adjust_again(journal: Journal, placement: Placement, without: int | None = None) -> Placement:
+    """The same frames, with new poses. Of the files that the run was mapped from, it needs only a terrain model.
+
+    `without` is the id of a control point to leave out.
+    """
     facts = journal.facts()
     map_frame, digests = MapFrame(facts["epsg"]), [about["digest"] for about in facts["recordings"]]
     needed = ("gnss", "dem", "height_m", *(("hfov_deg", "camera") if any(journal.live("leg")) else ()))
@@ -36,7 +39,7 @@ def adjust_again(journal: Journal, placement: Placement) -> Placement:
     flight = assemble([kept[digest] for digest in digests], boundary, settings, map_frame)
 
     listed = [Marker(source, Anchor(*anchor), place) for source, anchor, place in facts["listed_markers"]]
-    markers = Markers(flight, digests, journal, listed)
+    markers = Markers(flight, digests, [one for one in read_corrections(journal) if one.id != without], listed)
     with ThreadPoolExecutor(usable_cores()) as pool:
         aligner = make_aligner(flight, settings.gnss, markers, pool)
         for digest, index in sorted(journal.pictures()):

@@ -73,4 +73,12 @@ class Settings(SprayBasics):
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {name: str(value) if isinstance(value, Path) else value for name, value in asdict(self).items()}
+        # A control point aligns the run again, and then these are read from whatever folder is current.
+        files = {
+            name: Path(file).resolve()
+            for name in ("dem", "camera")
+            if (file := getattr(self, name)) and Path(file).is_file()
+        }
+        return {
+            name: str(value) if isinstance(value, Path) else value for name, value in (asdict(self) | files).items()
+        }

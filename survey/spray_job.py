@@ -135,6 +135,7 @@ class SprayJob:
                 f"The buffer is under the {LENGTH.text(needed_m, self.units, 2)} that the errors of map and "
                 "sprayer call for, so weeds may be missed."
             )
+        advice += self.untaught_species()
         if rules.rates_l_ha[-1] > NOZZLE_FLOW_RANGE * rules.rates_l_ha[0]:
             advice.append("Ordinary nozzles cannot span these rates: twice the flow takes four times the pressure.")
         if len(prescriber.targets) and len(prescriber.zone_limits_per_m2) + 1 < len(rules.rates_l_ha):
@@ -144,6 +145,14 @@ class SprayJob:
         if not rules.always.is_empty and not rules.always.intersects(prescriber.allowed):
             advice.append("None of the areas given as --always lies on ground that may be sprayed.")
         return advice
+
+    def untaught_species(self) -> list[str]:
+        chosen = {name.casefold() for name in self.order.species}
+        return [
+            f"The model has not been taught {name}, so only the plants that you named count as that. Teach it first."
+            for name in self.prescriber.findings.unlearnt
+            if name.casefold() in chosen
+        ]
 
 
 def file_digest(path: Path) -> str:

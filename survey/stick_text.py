@@ -42,7 +42,8 @@ def warnings(result: dict[str, Any], display: Display, summary: dict[str, Any]) 
             "A cell that crosses the boundary or an exclusion is off, even over unseen or always-sprayed ground. "
             f"Spray {edge['file']} too, on a lap of the field, or export a shapefile instead."
         )
-    if not summary["settings"]["boundary"]:
+    found += summary["cautions"]
+    if not summary["has_boundary"]:
         found.append("No boundary was given, so the map ends where the flight did, and gaps in it are not sprayed.")
     if display.format == "agras" and result["options"]["sprayer"] == "default":
         found.append("The patches and the tank loads are a boom's. For a spray drone, prescribe with --sprayer drone.")

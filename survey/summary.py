@@ -1,15 +1,18 @@
 """The content of summary.json."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 import weedscout
 from weedscout.geo.spraying.prescription import excluded_m2
 from weedscout.models import green
 from weedscout.survey.fieldmap import FieldMap
 from weedscout.survey.journal import FORMAT_VERSION
+from weedscout.survey.review.corrections import is_adrift
 
 NEGLIGIBLE_UNSEEN_SHARE = 0.01
 LOST_ON_SHARE = 0.1
@@ -27,11 +30,12 @@ def summarise(mapped: FieldMap) -> dict[str, Any]:
     missed_share = unseen_share - mapped.unexplained.area / field_m2
     is_whole = mapped.has_boundary and missed_share < NEGLIGIBLE_UNSEEN_SHARE
     model = {name: getattr(mapped.card, name) for name in ("name", "classes", "crop_classes", "credits")}
-    lost = _lost(mapped)
+    cautions = [*(lost := _lost(mapped)), *_about_corrections(mapped)]
     return {
         "format_version": FORMAT_VERSION,
         "weedscout_version": weedscout.__version__,
         "synthetic": facts["synthetic"],
+        "has_boundary": mapped.has_boundary,
         "partial": bool(facts["losses"] or (facts["skipped"] and not is_whole)),
         "model_is_lost": bool(lost),
         "live": facts.get("live"),
@@ -62,11 +66,49 @@ def summarise(mapped: FieldMap) -> dict[str, Any]:
         "crs": f"EPSG:{mapped.viewpoints.map_frame.epsg}",
         "inputs": facts["recordings"],
         "files_passed_over": facts["passed_over"],
-        "model": model | {"sha256": facts["model_sha256"], "taught_from": facts["taught_from"]},
+        "model": model | {"sha256": facts["model_sha256"], "taught_from": taught_from(facts)},
         "device": facts["device"],
         "settings": {name: value for name, value in facts["settings"].items() if name != "prescribed"},
-        "warnings": [*lost, *facts["losses"], *facts["skipped"], *facts["warnings"], *_advice(mapped, missed_share)],
+        "cautions": cautions,
+        "warnings": [
+            *cautions,
+            *facts["losses"],
+            *facts["skipped"],
+            *facts["warnings"],
+            *_advice(mapped, missed_share),
+        ],
     }
+
+
+def taught_from(facts: dict[str, Any]) -> dict[str, str] | None:
+    """The model that first mapped the run, if the present one was taught in it."""
+    return facts["taught"].get(facts["model_sha256"])
+
+
+def _about_corrections(mapped: FieldMap) -> list[str]:
+    cautions, traced = [], mapped.drawn.boundary
+    if traced:
+        cautions.append(
+            f"The boundary was drawn on the imagery, so it may lie {mapped.absolute_error_m:.2g} m from the real one."
+        )
+    if traced and (given := shapely.from_wkb(mapped.facts["field_wkb"])):
+        name, beyond = Path(mapped.facts["settings"]["boundary"]).name, traced.difference(given).area / traced.area
+        cautions[0] += (
+            f" It replaces {name}" + f", and {beyond:.0%} of it lies outside that." * bool(beyond) + "." * (not beyond)
+        )
+    adrift = Counter(
+        one.kind == "plant" for one in mapped.corrections if one.kind != "control" and is_adrift(one, mapped.viewpoints)
+    )
+    if adrift[False]:
+        cautions.append(
+            f"{adrift[False]} areas were drawn on a recording that was replaced, and no longer follow the imagery. "
+            "Check them in `weedscout view` before spraying."
+        )
+    if adrift[True]:
+        cautions.append(
+            f"{adrift[True]} answers were about a recording that was replaced. Each holds only where a plant is."
+        )
+    return cautions
 
 
 def _lost(mapped: FieldMap) -> list[str]:
@@ -88,10 +130,6 @@ def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
         advice.append("No boundary was given, so the field is the ground that was seen, and gaps in it are left out.")
     if (settings["weed_size_cm"] or np.inf) < (half_cm := 100 * mapped.card.smallest_weed_m(0)):
         advice.append(f"The {mapped.card.name} model misses most weeds under {half_cm:.1f} cm, from any height.")
-    if mapped.drawn.boundary:
-        advice.append(
-            f"The boundary was drawn on the imagery, so it may lie {mapped.absolute_error_m:.2g} m from the real one."
-        )
     if unseen_share >= NEGLIGIBLE_UNSEEN_SHARE:
         reasons = Counter(mapped.facts["rejected_frames"]) | Counter(mapped.facts["unfit_frames"])
         rejected = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())

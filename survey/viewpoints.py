@@ -17,7 +17,7 @@ from weedscout.geo.projection import MapFrame
 from weedscout.geo.scene import Scene
 from weedscout.images import read_rgb
 from weedscout.stream.ortho import Orthomosaic
-from weedscout.stream.video import open_container, to_rgb
+from weedscout.stream.video import read_standalone
 from weedscout.survey.folder import FRAMES
 from weedscout.survey.journal import Journal, Placement
 
@@ -81,11 +81,8 @@ class Viewpoints:
     def kept_picture(self, frame: int) -> np.ndarray | None:
         """A video's frame, or the preview of a photo. None if it is gone or damaged."""
         path = self.folder / self.kept_as(frame)
-        with suppress(ImageryError, OSError, av.FFmpegError):
-            if path.suffix != ".mp4":
-                return read_rgb(path, upright=False)
-            with open_container(path) as container:
-                return next(map(to_rgb, container.decode(video=0)), None)
+        with suppress(ImageryError, OSError, EOFError, IndexError, av.FFmpegError):
+            return read_standalone(path) if path.suffix == ".mp4" else read_rgb(path, upright=False)
         return None
 
     def best_picture(self, frame: int) -> np.ndarray | None:

@@ -27,7 +27,7 @@ def weeds_px(found):
 def test_the_command_lists_and_draws_plants(field, tmp_path):
     Image.fromarray(field.rgb).save(image := tmp_path / "field.png")
     found = json.loads(cli("detect", image, "--json", "--draw", tmp_path).stdout)
-    assert set(found[0]) == {"image", "label", "species", "score", "xyxy"}
+    assert set(found[0]) == {"image", "label", "species", "score", "doubtful", "xyxy"}
     assert np.mean(KDTree(weeds_px(found)).query(field.weeds_m / GSD_M)[0] < 10) > 0.85
     drawn = np.asarray(Image.open(tmp_path / "field.detected.jpg"), int)
     x0, y0, x1, _ = map(round, next(plant["xyxy"] for plant in found if plant["label"] == "weed"))

@@ -1,6 +1,7 @@
 """The GPU runtime. Its tensor code runs on the CPU too; the `cuda` cases need a card."""
 
 import asyncio
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +18,11 @@ from torch.utils._pytree import tree_leaves
 
 from weedscout.models import gpu
 from weedscout.models.architectures.folding import folded
-from weedscout.models.detector import Detector
+from weedscout.models.detector import Detector, resized
 from weedscout.models.devices import load_in_torch, load_on
 from weedscout.models.modelfile import read_model
-from weedscout.models.tiling import cut_tiles, plan_tiles
 from weedscout.models.training.export import architecture_of, load_network
-from weedscout.ray_app.detecting import DetectorReplica
+from weedscout.ray_app.detecting import DetectorReplica, detector_through
 from weedscout.stream.video import Video, as_yuv, to_rgb
 
 needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -105,14 +105,39 @@ def test_a_network_can_be_captured_as_a_cuda_graph(model):
 
 
 @on_each_device
-def test_the_replica_gives_each_tile_its_own_plants(device, pictures):
-    tiles = cut_tiles(pictures[0].rgb, plan_tiles((0, 0, 1280, 720), (1280, 720), 512))
-    found, tile = asyncio.run(DetectorReplica(device, "default", 2, 1 << 24).find("default", False, tiles, 0.4))
-    expected, expected_tile = Detector.load("default").network(tiles, 0.4)
-    assert_same_plants(
-        found.with_boxes(found.xyxy_px + 1e4 * tile[:, None]),
-        expected.with_boxes(expected.xyxy_px + 1e4 * expected_tile[:, None]),
+def test_a_replica_on_tensors_is_sent_whole_frames(device, pictures, monkeypatch):
+    monkeypatch.setattr(
+        "weedscout.ray_app.detecting.load_on", lambda device, model: load_in_torch(device, read_model(model))
     )
+    monkeypatch.setattr(gpu, "BATCH_PX", 1)  # so that its tiles come in several batches
+    replica, called = DetectorReplica(device, "default", 2, 1 << 20), []
+
+    def call(method, *given):
+        called.append(method)
+        return asyncio.run(getattr(replica, method)(*pickle.loads(pickle.dumps(given))))
+
+    found = detector_through(call, "default", False).detect(pictures[0].rgb, yuv=pictures[0].yuv)
+    assert_same_plants(found, Detector.load("default").detect(pictures[0].rgb))
+    assert called == ["describe", "find_in_frame"]
+
+
+@pytest.mark.parametrize("scale", [0.3, 0.5, 0.55, 0.8, 1.7])
+def test_frames_are_resized_as_on_the_cpu(scale, pictures):
+    expected = resized(pictures[0].rgb, scale)
+    assert (
+        np.abs(gpu._resized(torch.tensor(pictures[0].rgb), expected.shape[1::-1]).numpy() - expected.astype(int)).max()
+        <= 1
+    )
+
+
+@needs_card
+def test_the_cards_memory_levels_off_however_many_threads_come_and_go(pictures):
+    detector, reserved = load_in_torch("cuda", read_model("default")), []
+    for _ in range(4):
+        with ThreadPoolExecutor(40) as pool:
+            assert len({len(found) for found in pool.map(detector.detect, [pictures[0].rgb] * 120)}) == 1
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] == reserved[1]
 
 
 def test_runtime_replica_and_benchmark_need_no_ray_video_or_gis_library():

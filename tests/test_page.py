@@ -8,6 +8,7 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import geopandas as gpd
 import httpx
 import numpy as np
 import pytest
@@ -195,6 +196,23 @@ def assert_grows(page, replay):
     assert page.locator(".feed img").evaluate("image => image.naturalWidth") > 600
     red, _, blue = np.asarray(Image.open(io.BytesIO(page.locator("#map").screenshot())).convert("RGB"), int).T
     assert (red > blue + 60).mean() > 0.005  # weedy cells
+
+
+def test_saving_keeps_the_setback_and_downloads_include_every_correction(flight, map_it, open_page, tmp_path):
+    field = gpd.read_file(flight.boundary).to_crs(EPSG).union_all()
+    gpd.GeoSeries([field.centroid.buffer(0.2)], crs=EPSG).to_file(well := tmp_path / "well.gpkg")
+    weedscout.prescribe(map_it(flight, exclude=well, setback_m=0.5), setback_m=2, rate_l_ha=100)
+    (map_it(flight, exclude=well, setback_m=0.5).folder / ".env").touch()
+    with weedscout.view(tmp_path / "run") as url, httpx.Client(base_url=url + "v1/runs/this") as http:
+        (page := open_page(url)).get_by_role("tab", name="Spray").click()
+        expect(page.locator("#advice")).to_contain_text("Mapping again has reset")
+        expect(page.locator("#stick")).to_be_disabled()
+        page.get_by_role("button", name="Only save").click()
+        expect(page.locator("#stick")).to_be_enabled()
+        assert http.get("/files/summary.json").json()["prescription"]["setback_m"] == 2
+        http.post("/corrections", json={"kind": "no_spray", "corners": lon_lat(field.buffer(-0.1).envelope)[:3]})
+        assert http.get("/files/summary.json").json()["corrections"] == {"no_spray": 1}
+        assert http.get("/files/.env").status_code == 404
 
 
 def test_the_command_needs_neither_ray_nor_torch_and_writes_the_files_as_it_stops(own_run):

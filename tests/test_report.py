@@ -74,4 +74,4 @@ def test_a_provisional_live_map_says_so_and_needs_neither_a_rate_nor_its_frames(
         frame.write_bytes(frame.read_bytes()[:999]) if number % 2 else frame.unlink()
     own_run.rebuild()
     text = show(own_run).inner_text("body")
-    assert "live map is provisional" in text and "no pictures of plants" in text and "Spray record" not in text
+    assert "live map is provisional" in text and "Typical weeds" in text and "Spray record" not in text

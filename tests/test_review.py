@@ -95,7 +95,7 @@ def test_a_target_of_ones_own_is_sprayed_alone(review):
     thistle = asked(review, "weed")
     review.answer(thistle, "weed", " Thistle ")
     assert review.run.density.count_Thistle.sum() == 1
-    weedscout.prescribe(review.run, species=["thistle"])
+    assert "not been taught Thistle" in weedscout.prescribe(review.run, species=["thistle"])["advice"][0]
     (patch,) = read_run(review.run, EPSG).on.geometry
     assert patch.contains(on_map(thistle["lon"], thistle["lat"])) and patch.area < 4
 
@@ -235,3 +235,32 @@ def test_detect_lists_unexplained_green_even_where_it_fills_the_picture(field, t
         x0, y0, x1, y1 = np.round(plant["xyxy"]).astype(int)
         covered[y0:y1, x0:x1] |= plant["label"] != "crop" or plant["doubtful"]
     assert covered.mean() > 0.9
+
+
+def test_a_drawn_boundary_keeps_the_files_holes(flight, map_it, tmp_path):
+    field = gpd.read_file(flight.boundary).to_crs(EPSG).union_all()
+    gpd.GeoSeries([field.difference(pond := field.centroid.buffer(1))], crs=EPSG).to_file(tmp_path / "holed.gpkg")
+    review = weedscout.Review(map_it(flight, boundary=tmp_path / "holed.gpkg", gnss="standard"))
+    review.draw("boundary", corners(field.buffer(1, join_style="mitre")))
+    warnings = weedscout.export(review.run, "shapefile", tmp_path / "stick")["warnings"]
+    assert not read_stick(tmp_path / "stick", EPSG).on.intersects(pond.buffer(-0.01)).any()
+    assert any("It replaces holed.gpkg, and 4" in warning for warning in warnings)
+
+
+def test_corrections_whose_recording_is_replaced_keep_their_maps_error_and_make_no_plant(own_flight, map_it, run):
+    review = weedscout.Review(map_it(own_flight, gnss="standard"))
+    review.draw("no_spray", corners(ditch := square(weed := asked(review, "weed"), 0.2)))
+    review.add(weed["lon"] + 3e-6, weed["lat"])
+    with (own_flight.card / "DJI_0001.MP4").open("ab") as video:  # another copy of the same flight
+        video.write(b"\0\0\0\x08free")
+    again = map_it(own_flight, gnss="rtk")
+    assert again.summary["weeds"] == run.summary["weeds"] and len(again.summary["cautions"]) == 2
+    assert not read_run(again, EPSG).on.intersects(ditch.buffer(2.5)).any()
+
+
+def test_weeds_added_close_together_or_in_a_crop_plant_each_count(review, run):
+    crop = asked(review, "crop")
+    for east_deg in (0, 5e-7):  # 3.4 cm
+        review.add(crop["lon"] + east_deg, crop["lat"])
+    after = review.run.summary
+    assert (after["weeds"], after["crop_plants"]) == (run.summary["weeds"] + 2, run.summary["crop_plants"])

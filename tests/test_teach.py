@@ -107,6 +107,8 @@ def test_mapping_again_says_if_it_drops_the_teaching(field, answered, taught, tm
     dropped = weedscout.map_flight(field[0].path, folder, gnss="rtk").summary
     assert dropped["weeds"] == answered.summary["weeds"]
     assert any("was taught" in warning and "taught.wsm" in warning for warning in dropped["warnings"])
+    again = weedscout.map_flight(field[0].path, folder, model=folder / "taught.wsm", gnss="rtk").summary
+    assert again["model"]["taught_from"] == kept["model"]["taught_from"]
 
 
 def test_video_is_taught_without_its_card(own_flight, map_it, tmp_path):

@@ -1,4 +1,3 @@
-import io
 from fractions import Fraction
 
 import av
@@ -7,7 +6,7 @@ import pytest
 
 from weedscout.errors import ImageryError
 from weedscout.stream.repair import repair
-from weedscout.stream.video import MissingIndexError, Video
+from weedscout.stream.video import MissingIndexError, Video, read_standalone
 
 GREEN = (52, 146, 61)
 STREAMS = {
@@ -82,8 +81,10 @@ def test_a_keyframe_costs_one_packet_and_is_kept_as_it_was_coded(kind, tmp_path)
     before = video.packets_decoded
     picture = read(video, [60])[60]
     assert video.packets_decoded - before == 1
-    with av.open(io.BytesIO(picture.standalone_mp4)) as kept:
-        assert np.array_equal(next(kept.decode(video=0)).to_ndarray(format="rgb24"), picture.rgb)
+    (kept := tmp_path / "kept.mp4").write_bytes(picture.standalone_mp4)
+    assert np.array_equal(read_standalone(kept), picture.rgb)
+    with av.open(kept) as container:  # a plain decoder also smooths the blocks
+        assert np.abs(next(container.decode(video=0)).to_ndarray(format="rgb24") - picture.rgb.astype(int)).mean() < 1
 
 
 def test_other_frames_cost_only_the_packets_before_them(tmp_path):

@@ -80,12 +80,13 @@ def build_api(runner: JobRunner, policy: Policy) -> FastAPI:
     answer_errors(api, policy.storage)
     add_page(api)
     uploads = Uploads(policy.storage, policy.max_upload_gb * 1e9)
+    benches = Workbenches(runner)
     bearer = [Depends(HTTPBearer(auto_error=False))]  # for the docs; the guard checks it
     for router in (
         _uploads(runner, uploads),
         _jobs(runner, policy, uploads),
-        _results(runner),
-        run_routes(runner, Workbenches(runner), policy.storage),
+        _results(runner, benches),
+        run_routes(runner, benches, policy.storage),
         _server(runner, policy),
     ):
         api.include_router(router, dependencies=bearer)
@@ -190,7 +191,7 @@ def _jobs(runner: JobRunner, policy: Policy, uploads: Uploads) -> APIRouter:
     return router
 
 
-def _results(runner: JobRunner) -> APIRouter:
+def _results(runner: JobRunner, benches: Workbenches) -> APIRouter:
     router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["results"])
 
     @router.get("/files")
@@ -200,14 +201,14 @@ def _results(runner: JobRunner) -> APIRouter:
     @router.get("/files/{path:path}", response_class=StreamingResponse)
     def get_file(job_id: Id, path: str) -> StreamingResponse:
         """One file of the run. A feed has density.geojson and latest.jpg while it flies."""
-        return results.file_answer(runner.run_folder(job_id), path)
+        return results.file_answer(benches.with_corrections(job_id), path)
 
     @router.get("/run.zip", response_class=StreamingResponse)
     def get_run(job_id: Id) -> StreamingResponse:
         """The whole run folder."""
         if not runner.job(job_id).has_ended:
             raise ConflictError("The job has not ended yet.")
-        return StreamingResponse(results.zipped(runner.run_folder(job_id)), media_type="application/zip")
+        return StreamingResponse(results.zipped(benches.with_corrections(job_id)), media_type="application/zip")
 
     return router
 

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
@@ -12,13 +13,17 @@ from fastapi.responses import Response, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 
-from weedscout.survey.live.display import STATUS
+from weedscout.errors import BusyError
+from weedscout.survey.folder import OUTPUTS, SUMMARY
+from weedscout.survey.live.display import LIVE_FILES, STATUS
 from weedscout.survey.report.maps import DENSITY_COLOURS
 from weedscout.survey.review.corrections import Area, Label
 from weedscout.survey.review.session import MAX_CORNERS
+from weedscout.survey.review.teaching import TAUGHT
+from weedscout.survey.run import is_out_of_date
 from weedscout.web import results
 from weedscout.web.answers import without_storage
-from weedscout.web.jobs import Strict
+from weedscout.web.jobs import NotFoundError, Strict
 from weedscout.web.tiles import encoded, tile_to_map
 from weedscout.web.workbench import Workbench
 
@@ -81,6 +86,17 @@ class Workbenches:
                     del self.open[other]
             return bench
 
+    def with_corrections(self, run_id: str) -> Path:
+        """The run's folder, once its files include them. One that is being mapped has none pending."""
+        if ((folder := self._runs.run_folder(run_id)) / SUMMARY).exists():
+            if bench := self.open.get(folder):
+                bench.review.apply()
+            else:
+                with suppress(BusyError):
+                    if is_out_of_date(folder):
+                        self.of(run_id)
+        return folder
+
 
 def add_page(api: FastAPI, only_run: str | None = None) -> None:
     """Without `only_run`, the page lists the server's jobs."""
@@ -124,7 +140,9 @@ def run_routes(runs: Runs, benches: Workbenches, storage: Path | None = None) ->
 
     @router.get("/files/{path:path}", response_class=StreamingResponse)
     def get_run_file(run_id: str, path: str) -> StreamingResponse:
-        return results.file_answer(runs.run_folder(run_id), path)
+        if path not in (*OUTPUTS, *LIVE_FILES, TAUGHT):  # a user's own files may lie beside them
+            raise NotFoundError("The run has no such file.")
+        return results.file_answer(benches.with_corrections(run_id), path)
 
     @router.get("/tiles/{layer}/{zoom}/{column}/{row}", response_class=Response)
     def get_tile(

@@ -72,6 +72,7 @@ class Workbench:
             "densest_per_m2": float(np.nan_to_num(weeds_per_m2).max()),
             "weed_species": list(findings.species),
             "displays": {name: Display.read(name).title for name in shipped("displays") if name.isascii()},
+            "is_undone": bool(snapshot.facts["is_undone"]),
             "takes_control": not is_mosaic,
             "can_teach": bool(find_spec("torch")),
         }
@@ -115,7 +116,8 @@ class Workbench:
 
     def save(self, changes: dict[str, Any]) -> None:
         with self.review.lock:
-            prescribe(self.review.run, **asdict(self._order(changes)))
+            # The run keeps its widest setback apart from the order, and that must stand.
+            prescribe(self.review.run, **asdict(replace(self._order(changes), setback_m=None)))
 
     def stick(self, display: str) -> tuple[dict[str, Any], Iterator[bytes]]:
         """What the export says, and its files as a zip."""

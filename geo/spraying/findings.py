@@ -50,6 +50,7 @@ class Findings:
     error_m: float  # 95%, of the whole map
     weeds: Weeds  # also those outside the field that its error, or a shift, could bring in
     species: dict[str, int]  # the class of each kind of weed
+    unlearnt: list[str]  # species that only the user's answers have
     grid: Grid  # of the density map
     counted_m2: np.ndarray  # the ground that each cell's density is over; 0 outside the field, NaN if unseen
 

@@ -9,10 +9,11 @@ from scipy.spatial import KDTree
 from weedscout.geo.plants import Plants
 from weedscout.models.card import ModelCard
 from weedscout.models.detections import NO_PLANT
-from weedscout.survey.review.corrections import Correction, places_m
+from weedscout.survey.review.corrections import Correction, is_adrift, places_m
 from weedscout.survey.viewpoints import Viewpoints
 
 NEIGHBOURS = 4
+SAME_CLICK_M = 0.015
 SIZE_RATIO = 2.5  # between two boxes of one plant; a weed beside a crop plant differs by more
 
 
@@ -32,17 +33,25 @@ def with_answers(
         return Answered(card=card, plants=plants, green=green, answers=Plants.join([]))
     answers = as_plants(said, viewpoints)
     later, earlier = same_plants(answers, answers)
-    latest = np.setdiff1d(np.arange(len(said)), earlier[later < earlier])
+    is_beside = np.linalg.norm(answers.xy_m[later] - answers.xy_m[earlier], axis=1) > SAME_CLICK_M
+    is_new = np.array([one.is_added for one in said])[later] & is_beside
+    latest = np.setdiff1d(np.arange(len(said)), earlier[(later < earlier) & ~is_new])
     said, answers = [said[row] for row in latest], answers[latest]
 
     # An answer takes the box of what it is about, which fits the picture even if another frame now shows it.
     found = Plants.join([plants, replace(green, class_id=np.full(len(green), NO_PLANT, np.int16))])
     answer, match = same_plants(answers, found)
+    is_added_weed = np.array([one.is_added and one.label == "weed" for one in said])
+    is_other = is_added_weed[answer] & ~np.append(card.class_is_weed, True)[found.class_id[match]]
+    answer, match = answer[~is_other], match[~is_other]  # a weed that was missed in the crop is not that crop
     for side in (0, 1):
         nearest = np.sort(np.unique((answer, match)[side], return_index=True)[1])
         answer, match = answer[nearest], match[nearest]
     rows = np.arange(len(answers))
     rows[answer] = len(answers) + np.arange(len(match))
+    # One that has lost its frame, and finds no plant at its coordinates, would be a plant where none is.
+    kept = [row for row, one in enumerate(said) if rows[row] != row or not is_adrift(one, viewpoints)]
+    said, rows = [said[row] for row in kept], rows[kept]
     answers = Plants.join([answers, found[match]])[rows]
     card, class_id = _classes(card, said, answers.class_id)
     answers = replace(answers, class_id=class_id, score=np.ones(len(rows), "f4"), is_checked=np.ones(len(rows), bool))

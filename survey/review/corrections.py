@@ -32,6 +32,8 @@ class Correction:
     species: str = ""  # if the user named one
     sides_m: list[float] = field(default_factory=list)  # of a plant's box
     surveyed_lon_lat_deg: list[float] = field(default_factory=list)
+    is_added: bool = False  # a plant that the model missed
+    map_error_m: float = 0  # of the map on which it was made
     id: int = 0
 
     def as_json(self) -> dict[str, Any]:
@@ -66,12 +68,28 @@ def places_m(corrections: Sequence[Correction], viewpoints: Viewpoints) -> list[
         return []
     scene, anchors = viewpoints.scene, [anchor for one in corrections for anchor in one.anchors]
     xy_m = viewpoints.map_frame.to_map(np.vstack([one.lon_lat_deg for one in corrections]))
-    digests = [recording["digest"] for recording in viewpoints.recordings]
-    frames = frames_of(anchors, digests, scene.first_frame(np.arange(len(digests))))
-    holds = (frames >= 0) & viewpoints.placement.is_located[frames]
+    holds = (frames := _located_frames(anchors, viewpoints)) >= 0
     numbers = np.array([anchor[2:] for anchor in anchors])[holds]
     xy_m[holds] = scene.to_ground(frames[holds], numbers[:, :2])[:, :2] + numbers[:, 2:]
     return np.split(xy_m, np.cumsum([len(one.anchors) for one in corrections])[:-1])
+
+
+def is_adrift(correction: Correction, viewpoints: Viewpoints) -> bool:
+    """Whether it has only its coordinates left, which were as far off as its map was."""
+    return bool((_located_frames(correction.anchors, viewpoints) < 0).any())
+
+
+def _located_frames(anchors: Sequence[Anchor], viewpoints: Viewpoints) -> np.ndarray:
+    digests = [recording["digest"] for recording in viewpoints.recordings]
+    frames = frames_of(anchors, digests, viewpoints.scene.first_frame(np.arange(len(digests))))
+    return np.where(viewpoints.placement.is_located[frames], frames, -1)
+
+
+def no_spray_ground(corrections: Sequence[Correction], viewpoints: Viewpoints, error_m: float) -> shapely.Geometry:
+    """Grown by the error of the map that places each area."""
+    drawn = [one for one in corrections if one.kind == "no_spray"]
+    errors_m = [max(error_m, one.map_error_m * is_adrift(one, viewpoints)) for one in drawn]
+    return shapely.union_all([*shapely.buffer(drawn_areas(drawn, "no_spray", viewpoints), errors_m), shapely.Polygon()])
 
 
 def drawn_areas(corrections: Sequence[Correction], kind: Area, viewpoints: Viewpoints) -> list[shapely.Geometry]:

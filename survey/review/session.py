@@ -95,6 +95,9 @@ class Review:
 
     def answer(self, plant: Plant, label: Label, species: str = "") -> dict[str, Any]:
         """Say that a plant is "crop", a "weed", or "none" at all. Of `plant`, only lon, lat and sides_m matter."""
+        return self._answer(plant, label, species, is_added=False)
+
+    def _answer(self, plant: Plant, label: Label, species: str, is_added: bool) -> dict[str, Any]:
         if label not in get_args(Label):
             raise SettingError(f"The answer is {label!r}; it must be crop, weed or none.")
         if len(plant["sides_m"]) != 2 or not all(0 < side_m < 20 for side_m in plant["sides_m"]):
@@ -102,15 +105,17 @@ class Review:
         xy_m = self.on_map([[plant["lon"], plant["lat"]]], is_filmed=True)
         with self._writing() as journal:
             name = self._species(species, label, journal)
-            return self._keep(journal, "plant", xy_m, label=label, species=name, sides_m=list(plant["sides_m"]))
+            return self._keep(
+                journal, "plant", xy_m, label=label, species=name, sides_m=list(plant["sides_m"]), is_added=is_added
+            )
 
     def add(self, lon: float, lat: float, label: Label = "weed", species: str = "") -> dict[str, Any]:
         """A plant that the model missed. It takes the outline of any unexplained green there."""
         near, off_m = self._around(lon, lat, MISSED_PLANT_M / 4)
         near, off_m = near[near.class_id == NO_PLANT], off_m[near.class_id == NO_PLANT]
         place: Any = {"lon": lon, "lat": lat, "sides_m": [MISSED_PLANT_M] * 2}
-        return self.answer(
-            self._plants(near[off_m.argmin(0, keepdims=True)])[0] if len(near) else place, label, species
+        return self._answer(
+            self._plants(near[off_m.argmin(0, keepdims=True)])[0] if len(near) else place, label, species, is_added=True
         )
 
     def draw(self, kind: Area, corners_lon_lat: Sequence[Sequence[float]]) -> dict[str, Any]:
@@ -152,6 +157,8 @@ class Review:
         with self._writing() as journal:
             if not (chosen := [one for one in read_corrections(journal) if number in (None, one.id)]):
                 raise SettingError("There is no such correction to undo.")
+            if chosen[-1].kind == "control":  # now, so that a failure leaves the run as it was
+                adjust_again(journal, self.snapshot.viewpoints.placement, without=chosen[-1].id)
             journal.remove_correction(chosen[-1].id)
             return self._described(chosen[-1:])[0]
 
@@ -165,7 +172,13 @@ class Review:
     def _keep(self, journal: Journal, kind: Any, xy_m: np.ndarray, **about: Any) -> dict[str, Any]:
         viewpoints = self.snapshot.viewpoints
         lon_lat_deg = viewpoints.map_frame.to_lon_lat(xy_m).tolist()
-        new = Correction(kind=kind, lon_lat_deg=lon_lat_deg, anchors=anchors_at(xy_m, viewpoints), **about)
+        new = Correction(
+            kind=kind,
+            lon_lat_deg=lon_lat_deg,
+            anchors=anchors_at(xy_m, viewpoints),
+            map_error_m=self.snapshot.findings.error_m,
+            **about,
+        )
         return self._described([replace(new, id=journal.add_correction(new.as_json()))])[0]
 
     def _species(self, given: str, label: Label, journal: Journal) -> str:

@@ -22,6 +22,7 @@ from weedscout.survey.outputs import finished_placement
 from weedscout.survey.review.dataset import write_dataset
 from weedscout.survey.review.lessons import cut_lessons
 from weedscout.survey.run import Run, rebuild, up_to_date
+from weedscout.survey.summary import taught_from
 from weedscout.survey.viewpoints import Viewpoints
 
 TAUGHT = "taught.wsm"
@@ -72,7 +73,7 @@ def forget(run: Run | str | Path, *, progress: Progress = lambda stage, done: No
     """Map a taught run with its first model again. The answers stay."""
     run = up_to_date(run)
     with open_journal(run.folder, write=True) as journal:
-        if not (first := journal.facts()["taught_from"]):
+        if not (first := taught_from(journal.facts())):
             raise RunError(f"{run.folder}: has not been taught.")
         viewpoints = Viewpoints.of(journal, finished_placement(run.folder, journal), journal.facts())
         _detect_again(journal, viewpoints, Detector.load(first["model"]), first["model"], None, progress)
@@ -91,7 +92,7 @@ def _mapped(journal: Journal) -> FieldMap:
 
 
 def _first_model(facts: dict[str, Any]) -> dict[str, str]:
-    return facts["taught_from"] or {"model": facts["model_source"], "sha256": facts["model_sha256"]}
+    return taught_from(facts) or {"model": facts["model_source"], "sha256": facts["model_sha256"]}
 
 
 def _check_fits(start: ModelFile, mapped: FieldMap) -> None:
@@ -109,7 +110,7 @@ def _detect_again(
     viewpoints: Viewpoints,
     detector: Detector,
     source: str,
-    taught_from: dict[str, str] | None,
+    first: dict[str, str] | None,
     progress: Progress,
 ) -> None:
     """The poses stand. The journal changes only once every frame is done."""
@@ -140,7 +141,7 @@ def _detect_again(
         "device": detector.device,
         "model_source": source,
         "model_sha256": detector.digest,
-        "taught_from": taught_from,
+        "taught": facts["taught"] | ({detector.digest: first} if first else {}),
     }
     journal.change_model(found, digests, changed)
     rebuild(journal)

@@ -64,8 +64,10 @@ export class Run extends EventTarget {
   /** By default, the latest. */
   undo(id) {
     return this.#change("Undoing", async () => {
-      id ??= this.corrections.at(-1)?.id;
-      if (id === undefined) return;
+      const latest = this.corrections.at(-1);
+      const question = `The latest correction is no plant, but a ${latest?.kind.replace("_", "-")}. Remove it?`;
+      if (id === undefined && !(latest && (latest.kind === "plant" || confirm(question)))) return;
+      id ??= latest.id;
       const undone = await (await request("DELETE", `${this.path}/corrections/${id}`)).json();
       this.corrections = this.corrections.filter((one) => one.id !== id);
       this.fire("undone", undone);

@@ -30,10 +30,12 @@ export function showSpray(run) {
 
   function describe(rows, advice, figures) {
     $("#rows").replaceChildren(...rows.map(([label, text]) => make("tr", {}, make("th", { scope: "row" }, label), make("td", {}, text))));
-    $("#advice").replaceChildren(...items(advice));
+    const undone = "Mapping again has reset the rate, shift and limits that were last saved. Check these settings, and save them first.";
+    $("#advice").replaceChildren(...items(run.state.is_undone ? [undone, ...advice] : advice));
     $("#amounts").classList.toggle("stale", isOld);
     $("#amounts").replaceChildren(...(figures ? [figure(run.text(figures.mix_litres, "volume"), "to mix"), figure(percent(figures.sprayed_share), "of the field sprayed")] : []));
-    $("#stick").disabled = $("#save").disabled = !figures;
+    $("#save").disabled = !figures;
+    $("#stick").disabled = !figures || run.state.is_undone;
     if (figures && order().buffer_m === null) form.buffer_m.nextElementSibling.value = figures.buffer_m * run.state.units.length[1];
   }
 
