@@ -67,9 +67,9 @@ def _card_lines(card: "ModelCard") -> Iterator[str]:
         yield f"  Detail    it works at {card.gsd_m * 1000:g} mm a pixel{limit}"
     if table := card.recall_by_size:
         yield "Recall on video, by the size from which weeds are counted:"
-        yield " " * 10 + "".join(f"{100 * size_m:7.3g} cm" for size_m in table["from_size_m"])
-        for gsd_m, row in zip(table["gsd_m"], table["recall"], strict=True):
-            yield f"{gsd_m * 1000:7.3g} mm" + "".join(f"{recall:10.2f}" for recall in row)
+        yield " " * 10 + "".join(f"{100 * size_m:7.3g} cm" for size_m in table["from_size_m"]) + "  precision"
+        for gsd_m, row, precision in zip(table["gsd_m"], table["recall"], table["precision"], strict=True):
+            yield f"{gsd_m * 1000:7.3g} mm" + "".join(f"{recall:10.2f}" for recall in row) + f"{precision:11.2f}"
         yield "     weeds" + "".join(f"{count:10}" for count in table["weeds"])
 
 

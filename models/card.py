@@ -13,7 +13,7 @@ from weedscout.models.grid import SIDE_MULTIPLE_PX
 from weedscout.models.reach import Reach
 from weedscout.models.tiling import MIN_TILE_PX, TILE_PX
 
-DOUBTFUL_WEED_MARGIN, SURE_CROP_SCORE = 0.05, 0.7
+DOUBTFUL_WEED_MARGIN, SURE_CROP_SCORE = 0.05, 0.75
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ NOISE_MARGIN = 5.5  # times the spread of the soil's own greenness
 MOST_BLUE = 1.15  # times green; shade under a clear sky has more
 LEAF_GAP_PX = 5  # leaves this near are one plant
 BOX_MARGIN_PX = 2
+BOXED_SHARE, LARGEST_PLANT_PX = 0.7, 100**2  # in squares of 6 mm, 60 cm a side
 MIN_AREA_PX = 4
 MIN_STRENGTH = 1.4  # fainter patches are mostly a codec's colour noise
 
@@ -58,17 +59,28 @@ def patches(strength: np.ndarray, piece_px: int) -> Patches:
     return Patches(xyxy[kept].astype(np.float32), area_px[kept], (total / area_px)[kept])
 
 
+def _beyond(strength: np.ndarray, is_boxed: np.ndarray) -> np.ndarray:
+    """Without the green in boxes, nor the leaves by which a plant overhangs its box. A mat is never such a plant."""
+    count, blobs = cv2.connectedComponents(strength)
+    green = np.flatnonzero(strength > 0)
+    blob, inside = np.asarray(blobs, np.int32).ravel()[green], is_boxed.ravel()[green]
+    area_px = np.bincount(blob, minlength=count)
+    is_plant = (np.bincount(blob, inside, count) > BOXED_SHARE * area_px) & (area_px < LARGEST_PLANT_PX)
+    np.put(strength, green[inside | is_plant[blob]], 0)
+    return strength
+
+
 def green_outside(rgb: np.ndarray, boxes_xyxy_px: np.ndarray, step_px: int) -> Detections:
     """Patches of green that lie in no box, looked for in squares of `step_px`. A score is its box's green share."""
     height, width = np.array(rgb.shape[:2]) // step_px
     if not height * width:
         return Detections.empty()
     small = cv2.resize(rgb[: height * step_px, : width * step_px], (width, height), interpolation=cv2.INTER_AREA)
-    strength = green_strength(small)
+    strength, is_boxed = green_strength(small), np.zeros(small.shape[:2], bool)
     margin = np.array([-1, -1, 1, 1]) * BOX_MARGIN_PX
     for x0, y0, x1, y1 in (boxes_xyxy_px / step_px + margin).round().clip(0).astype(int).tolist():
-        strength[y0:y1, x0:x1] = 0
-    found = patches(strength, piece_px=64)
+        is_boxed[y0:y1, x0:x1] = True
+    found = patches(_beyond(strength, is_boxed), piece_px=64)
     share = found.area_px / (found.xyxy_px[:, 2:] - found.xyxy_px[:, :2]).prod(axis=1)
     return Detections(found.xyxy_px * step_px, share.astype(np.float32), np.zeros(len(share), np.int16))[
         found.strength >= MIN_STRENGTH

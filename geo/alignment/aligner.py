@@ -131,7 +131,10 @@ class Aligner:
             return np.linalg.norm(apart_m - lag_s[:, None] * by_lag, axis=1) < slip_m
 
         features, cameras = [self._features[frame] for frame in pair], [scene.camera(frame) for frame in pair]
-        return link(pair, features, cameras, is_possible if self._oriented[frames].all() else None)
+        is_oriented, has_attitude = self._oriented[frames].all(), (logged.has_heading & logged.has_tilt)[frames].all()
+        # Like ground elsewhere can fit better than the same ground, so the telemetry is doubted only if nothing fits it.
+        found = link(pair, features, cameras, is_possible if is_oriented or has_attitude else None)
+        return link(pair, features, cameras, None) if has_attitude and not (is_oriented or len(found)) else found
 
     def _untried(self, choose: Callable[..., np.ndarray], frames: np.ndarray) -> list[tuple[int, int]]:
         numbers = self.frames

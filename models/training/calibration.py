@@ -62,12 +62,14 @@ def calibrate(model: ModelFile, datasets: Sequence[Dataset], video_min_score: fl
     }
     labelled = Detections.join(truth)
     labelled_px = longer_side(labelled.xyxy_px[card.class_is_weed[labelled.class_id]])
+    table = _recall_table(labelled_px, found_px, card.gsd_m, len(turns)) if card.gsd_m else {}
+    precision = [round(ranking.precision_and_recall(thresholds[f])[0], 3) for f, ranking in touching.items()]
     return replace(
         card,
         min_score=min_score,
         video_min_score=video_min_score,
         score_factors=[[round(f, 3), round(score / video_min_score, 3)] for f, score in thresholds.items() if others],
-        recall_by_size=_recall_table(labelled_px, found_px, card.gsd_m, len(turns)) if card.gsd_m else {},
+        recall_by_size=table and table | {"precision": precision},
         smallest_weed_px=round(float(np.quantile(found_px[1], 0.05)), 1) if len(found_px[1]) else card.smallest_weed_px,
         max_gsd_m=card.gsd_m and float(f"{card.gsd_m * usable:.3g}"),
         scores={
