@@ -25,9 +25,15 @@ benchmark: .venv/base
 
 default-model: .venv/dev
 	$(BIN)/weedscout train $(REFERENCE)/data/potato $(REFERENCE)/data/maize --out models/weights/default.wsm \
-		--arch scout --gsd 0.003 --epochs 240 --seed 0 \
+		--arch scout --recipe long --gsd 0.003 --seed 0 \
+		--seen "emerging to half-grown potato on ridges, and its weeds: 90 images of one field, at 3 mm a pixel" \
+		--seen "maize seedlings and their weeds: 9 images of one field" \
+		--not-seen "any other crop, a closed canopy, stubble or mulch" \
+		--not-seen "weeds by species, red or grey weeds, and hardly any over 20 cm" \
+		--not-seen "real drone video: blur and compression were simulated" \
 		--credit "potato: imagery and labels by Lu et al., doi:10.1016/j.atech.2025.100966 (MIT)" \
 		--credit "maize: WeedsGalore, imagery and labels by Celikkan et al., GFZ, WACV 2025 (CC BY 4.0); converted by github.com/koesan/weedseg"
+	$(BIN)/python benchmarks/tune_threshold.py models/weights/default.wsm --reference $(REFERENCE)
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -38,7 +38,11 @@ def main() -> None:
         true_weeds += reference.score(flight, out)["true_weeds"]
     threshold = float(np.sort(scores)[::-1][: int(true_weeds)][-1])
 
-    card = calibrate(model, [Dataset("potato", images_of(potato, "train"), images_of(potato, "val"))], threshold)
+    datasets = [
+        Dataset(data.name, images_of(data, "train"), images_of(data, "val"))
+        for data in (potato, potato.with_name("maize"))
+    ]
+    card = calibrate(model, datasets, threshold)
     card.scores["thresholds"] = "tuned on simulated flights over training imagery"
     replace(model, card=card).write(path)
     print(f"{path}: video now needs {threshold}, where it needed {model.card.video_min_score}")

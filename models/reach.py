@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-FOUND_SHARE = 0.5  # a size counts as found from where this share of such weeds is
+FOUND_SHARE = 0.5  # a size counts as found if this share of such weeds is, and of every larger size
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Reach:
         """At each resolution. Where no size is found, the last that was grows with the pixels."""
         smallest_m: list[float] = []
         for row, gsd_m in enumerate(self.gsd_m):
-            recall = np.maximum.accumulate(self.recall[row]) + 1e-9 * np.arange(len(self.size_m))
+            recall = np.minimum.accumulate(self.recall[row, ::-1])[::-1] + 1e-9 * np.arange(len(self.size_m))
             size_m = float(np.interp(FOUND_SHARE, recall, self.size_m))
             if row and recall[-1] < FOUND_SHARE:
                 size_m = max(size_m, smallest_m[-1] * gsd_m / self.gsd_m[row - 1])

@@ -22,7 +22,6 @@ VIDEO_SUFFIXES = {".mp4", ".mov", ".mkv", ".ts"}
 MAX_PIXELS = 8192 * 4608
 MAX_FRAMES_PER_JOB = 6
 FIRST_KEYFRAMES_TRIED = 10
-SHARP_BITS_A_PIXEL = 1  # a keyframe with more shows no blocks, and smoothing them would take a tenth of its time
 _BLANK = bytes(256)  # no encoder writes this; a failing card does, and HEVC decodes it without complaint
 _BT709, _UNTAGGED, _BT601 = 1, 2, (5, 6)  # AVCOL_SPC_*
 
@@ -141,8 +140,6 @@ class Video:
             first = next(packets, None)
             if first is None:
                 return
-            if count == 1:
-                _skip_needless_deblocking(codec, first)
             starts_whole = False
             # The closing None drains the pictures that the decoder holds back for reordering.
             for packet in chain([first], islice(packets, count - 1), [None]):
@@ -177,22 +174,14 @@ class Video:
 
 
 def read_standalone(path: Path) -> np.ndarray | None:
-    """A kept keyframe, decoded as it was at first."""
     with open_container(path) as container:
-        codec, packet = container.streams.video[0].codec_context, next(container.demux(video=0))
-        _skip_needless_deblocking(codec, packet)
-        return next(map(to_rgb, codec.decode(packet) + codec.decode(None)), None)
+        return next(map(to_rgb, container.decode(video=0)), None)
 
 
 def _shows_blank_reference(rgb: np.ndarray) -> bool:
     """An encoder may claim that intra-refresh is done while a part still rests on a picture of zeros: pure green."""
     red, green, blue = rgb[::16, ::16].T
     return bool(((red < 4) & (blue < 4) & (green > 40)).mean() > 0.002)
-
-
-def _skip_needless_deblocking(codec: av.VideoCodecContext, key: av.Packet) -> None:
-    if 8 * key.size > SHARP_BITS_A_PIXEL * codec.width * codec.height:
-        codec.options |= {"skip_loop_filter": "all"}
 
 
 def report_damage(codec: av.CodecContext) -> None:

@@ -50,10 +50,11 @@ def test_flying_the_plan_finds_weeds_of_that_size_from_keyframes_alone(tmp_path,
     (lens := tmp_path / "lens.toml").write_text("width_px = 1280\nheight_px = 720\nfocal_px = 887.4")
     plan = weedscout.plan(lens, 6, gnss="rtk")
     sidelap = 1 - plan["line_spacing_m"] / (1280 * plan["gsd_m"])
+    assert 0.3 < plan["recall"] < weedscout.plan(lens, 9)["recall"]
     flight = fly(tmp_path, small_plan(gsd_m=plan["gsd_m"], speed_m_s=plan["speed_m_s"], sidelap=sidelap, length_m=14))
     run = map_it(flight, weed_size_cm=6)
     assert_mapped_well(run, flight)
-    assert run.summary["smallest_weed_m"] <= 0.06
+    assert run.summary["smallest_weed_m"] == pytest.approx(plan["smallest_weed_m"], abs=0.003)
     assert run.summary["inputs"][0]["frames_decoded"] < 1.6 * run.summary["frames"]["used"]
 
 

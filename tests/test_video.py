@@ -83,8 +83,6 @@ def test_a_keyframe_costs_one_packet_and_is_kept_as_it_was_coded(kind, tmp_path)
     assert video.packets_decoded - before == 1
     (kept := tmp_path / "kept.mp4").write_bytes(picture.standalone_mp4)
     assert np.array_equal(read_standalone(kept), picture.rgb)
-    with av.open(kept) as container:  # a plain decoder also smooths the blocks
-        assert np.abs(next(container.decode(video=0)).to_ndarray(format="rgb24") - picture.rgb.astype(int)).mean() < 1
 
 
 def test_other_frames_cost_only_the_packets_before_them(tmp_path):

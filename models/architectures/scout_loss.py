@@ -7,7 +7,7 @@ from torch.nn import functional
 from weedscout.models.grid import MAX_LOG_SIZE, STRIDE_PX
 
 CELLS_PER_PLANT = 9
-BOX_WEIGHT = 6
+BOX_WEIGHT = 2.5
 
 
 def detection_loss(grid: Tensor, true_xyxy_px: Tensor, true_class: Tensor) -> Tensor:
@@ -44,7 +44,8 @@ def _assign(
     fit = logits[image, :, true_class[image, plant]].sigmoid().sqrt() * overlap**4
     fit, cell = fit.topk(CELLS_PER_PLANT, dim=1)
     overlap = overlap.gather(1, cell)
-    quality = fit / fit.amax(dim=1, keepdim=True).clamp(min=1e-12) * overlap.amax(dim=1, keepdim=True)
+    # The root, because a score should say more about a weed being there than about how well its box fits.
+    quality = fit / fit.amax(dim=1, keepdim=True).clamp(min=1e-12) * overlap.amax(dim=1, keepdim=True).sqrt()
 
     # A cell that two plants want goes to the one that its box fits better.
     key = image[:, None] * len(cell_px) + cell

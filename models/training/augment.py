@@ -34,13 +34,13 @@ class Crops:
         self._recipe = recipe
         self._images = [image for dataset in datasets for image in dataset.train]
         image_weights, plant_weights = [], []
-        # Roots, so that a small data set or a rare species is neither drowned nor learnt by heart.
+        # Square roots, so that a small data set or a rare species is neither drowned nor learnt by heart.
         for dataset in datasets:
             pixels = np.array([image.rgb[..., 0].size for image in dataset.train])
             class_id = np.concatenate([image.class_id for image in dataset.train])
             rarity = np.bincount(class_id - UNKNOWN)[class_id - UNKNOWN] ** -0.5 * (class_id != UNKNOWN)
-            image_weights.append(pixels / pixels.sum() ** 0.75)
-            plant_weights.append(rarity / max(rarity.sum(), 1) * pixels.sum() ** 0.25)
+            image_weights.append(pixels / pixels.sum() ** 0.5)
+            plant_weights.append(rarity / max(rarity.sum(), 1) * pixels.sum() ** 0.5)
         pasters = [Paster(dataset.train) if "paste" in recipe.augment else None for dataset in datasets]
         self._pasters = {image: one for one, dataset in zip(pasters, datasets, strict=True) for image in dataset.train}
         self._image_shares, self._plant_shares = (

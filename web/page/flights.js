@@ -55,7 +55,8 @@ function prepareForm(server) {
     event.preventDefault();
     const [button, bar] = [form.querySelector("button"), form.querySelector("progress")];
     [button.disabled, bar.hidden, bar.value] = [true, false, 0];
-    await doing("Sending", () => submit(form, server, (done) => (bar.value = done)));
+    const job = await doing("Sending", () => submit(form, server, (done) => (bar.value = done)));
+    if (job) form.url.value = ""; // it may hold a password
     [button.disabled, bar.hidden] = [false, true];
   };
 }
