@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -24,7 +23,7 @@ _X264_SHAPING = (
 class Guess:
     codec: str
     annex_b: bytes = b""  # holds the parameter sets, among other things
-    frames_per_s: Fraction | None = None
+    frames_per_s: av.AVRational | None = None
 
 
 def from_siblings(siblings: Sequence[Path]) -> Iterator[Guess]:

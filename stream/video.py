@@ -34,7 +34,7 @@ def open_container(path: Path) -> InputContainer:
     # Without the lists, a playlist named .mp4 could make FFmpeg open other files or hosts.
     options = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,mpegts", "skip_frame": "all"}
     try:
-        return av.open(f"file:{path.resolve()}", options=options, metadata_errors="replace")
+        return av.open(path, options=options)
     except av.FFmpegError as error:
         with path.open("rb") as file:
             head = file.read(8)
@@ -63,16 +63,15 @@ class Video:
             if not container.streams.video or not container.streams.video[0].codec_context:
                 raise ImageryError(f"{path}: holds no video stream.")
             stream = container.streams.video[0]
-            self._stored_size_px = stream.width, stream.height
-            if not 0 < stream.width * stream.height <= MAX_PIXELS:
-                raise ImageryError(f"{path}: is {stream.width} x {stream.height} pixels; video may be up to 8K.")
+            self._stored_size_px = width, height = stream.codec_context.width, stream.codec_context.height
+            if not 0 < width * height <= MAX_PIXELS:
+                raise ImageryError(f"{path}: is {width} x {height} pixels; video may be up to 8K.")
             self.reorders = bool(stream.codec_context.has_b_frames)
             self._packets = packets = _list_packets(container, path_bytes)
             self.frames_lost = sum(e.pos + e.size > path_bytes for e in stream.index_entries)
             self.created = None
             with suppress(KeyError, ValueError):
                 self.created = datetime.fromisoformat(container.metadata["creation_time"]).replace(tzinfo=UTC)
-            assert stream.time_base is not None
             tick_s = float(stream.time_base)
 
         self._keys = np.flatnonzero(packets.is_key)

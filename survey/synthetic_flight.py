@@ -113,8 +113,9 @@ def _film(
         options = {"preset": "ultrafast", "crf": "20", "x265-params": "log-level=error"} | plan.encoder
         stream = container.add_stream(plan.codec, rate=plan.frames_per_s, options=options)
         assert isinstance(stream, av.VideoStream)
-        (stream.width, stream.height), stream.pix_fmt = plan.size_px, plan.pixel_format
-        stream.codec_context.colorspace = 1  # BT.709
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = plan.size_px, plan.pixel_format
+        codec.colorspace = 1  # BT.709
         for seen_m in corners_m:
             on_ground_px, in_picture_px = (np.array(xy - 0.5, np.float32) for xy in (seen_m / GSD_M, corners_px))
             rgb = cv2.warpPerspective(

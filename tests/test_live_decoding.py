@@ -21,7 +21,7 @@ def encode(path, codec, options):
     ground = np.random.default_rng(0).integers(0, 255, (24, 120, 3), np.uint8).repeat(8, 0).repeat(8, 1)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=20, options=options | {"g": str(GOP), "sc_threshold": "0"})
-        stream.width, stream.height = 320, 192
+        stream.codec_context.width, stream.codec_context.height = 320, 192
         for number in range(FRAMES):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(ground[:, 4 * number :][:, :320].copy(), "rgb24")))
         container.mux(stream.encode())

@@ -33,7 +33,7 @@ def refilm(flight, change):
         frames = [frame.to_ndarray(format="rgb24") for frame in source.decode(video=0)]
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", rate=10, options={"preset": "ultrafast", "crf": "18", "g": "10"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         stream.codec_context.colorspace = 1
         for number, rgb in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(change(number, rgb), "rgb24")

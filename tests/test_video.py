@@ -31,7 +31,7 @@ def write(
         stream = container.add_stream(
             codec, rate=30, options={f"{codec[3:]}-params": parameters, "preset": "superfast"}
         )
-        (stream.width, stream.height), stream.pix_fmt = size, pixel_format
+        (stream.codec_context.width, stream.codec_context.height), stream.codec_context.pix_fmt = size, pixel_format
         if rotation:
             stream.set_display_rotation(rotation)
         audio = container.add_stream("pcm_s16le", rate=8000, layout="mono") if sound else None

@@ -102,7 +102,7 @@ def _packets(path: Path, start_s: float, with_klv: bool) -> Iterator[tuple[float
     """When each is due. Their stamps run on from `start_s`."""
     with open_container(path) as container, suppress(av.FFmpegError):
         video = container.streams.video[0]
-        shift_s = Fraction(start_s) - (video.start_time or 0) * (video.time_base or 0)
+        shift_s = Fraction(start_s) - (video.start_time or 0) * video.time_base
         due_s = start_s
         for packet in container.demux(_carried(video, with_klv)):
             if packet.pts is not None:
@@ -113,9 +113,9 @@ def _packets(path: Path, start_s: float, with_klv: bool) -> Iterator[tuple[float
                 yield due_s, packet
 
 
-def _carried(stream: av.stream.Stream, with_klv: bool) -> list[av.stream.Stream]:
+def _carried(stream: av.stream.Stream, with_klv: bool) -> tuple[av.stream.Stream, ...]:
     streams = stream.container.streams
-    return [streams.video[0], *(streams.data[:1] if with_klv and stream.container.format.name == "mpegts" else ())]
+    return streams.video[0], *(streams.data[:1] if with_klv and stream.container.format.name == "mpegts" else ())
 
 
 class _Sender:
@@ -126,7 +126,9 @@ class _Sender:
         self._retry_s: float | None = None  # once it has been connected
 
     def send(self, packet: av.Packet) -> None:
-        codec = packet.stream.container.streams.video[0].codec_context
+        source = packet.stream
+        assert source is not None
+        codec = source.container.streams.video[0].codec_context
         if (wanted := (codec.name, codec.extradata)) != self._format:
             self.close()
             self._format = wanted
@@ -135,9 +137,9 @@ class _Sender:
         try:
             if not self._output:
                 self._output = self._stack.enter_context(writing(self._address))
-                for stream in _carried(packet.stream, self._address.scheme == "srt"):
+                for stream in _carried(source, self._address.scheme == "srt"):
                     self._output.add_stream_from_template(stream, opaque=True)
-            packet.stream = self._output.streams[packet.stream.type != "video"]
+            packet.stream = self._output.streams[source.type != "video"]
             self._output.mux(packet)
             self._retry_s = 0
         except (av.FFmpegError, OSError, ValueError) as error:

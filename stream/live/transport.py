@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO, cast
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -34,7 +35,7 @@ def reading(address: Address, *, listen: bool = False) -> Iterator[InputContaine
         return
     with (
         _ffmpeg(*_srt_options(address), "-rw_timeout", f"{TIMEOUT_S}000000", *_bytes(str(address), "pipe:1")) as relay,
-        av.open(relay.stdout, "r", "mpegts", options, buffer_size=4096) as container,
+        av.open(cast(IO[bytes], relay.stdout), "r", "mpegts", options, buffer_size=4096) as container,
     ):
         yield container
 
@@ -48,7 +49,7 @@ def writing(address: Address) -> Iterator[OutputContainer]:
         return
     with (
         _ffmpeg(*_bytes("pipe:0", *_srt_options(address), str(address))) as relay,
-        av.open(relay.stdin, "w", "mpegts", container_options=options) as container,
+        av.open(cast(IO[bytes], relay.stdin), "w", "mpegts", container_options=options) as container,
     ):
         yield container
 
