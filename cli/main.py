@@ -16,7 +16,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 
 def _tune_process() -> None:
     """What a library may not do to someone else's program."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our own threads fill the cores, and BLAS's would spin
+    for library in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ.setdefault(library, "1")  # our own threads fill the cores, and theirs would spin
     gc.set_threshold(50_000)  # importing makes many objects, and no garbage
     atexit.register(gc.freeze)  # nor need they be searched as the process ends
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):

@@ -1,6 +1,6 @@
 """Running a model's graph on the CPU, in OpenVINO."""
 
-import threading
+from queue import LifoQueue
 
 import numpy as np
 import openvino as ov
@@ -13,51 +13,60 @@ from weedscout.models.exported import read_rows
 from weedscout.models.grid import SIDE_MULTIPLE_PX, read_grids
 from weedscout.models.merging import suppress
 from weedscout.models.modelfile import ModelFile
+from weedscout.models.quantising import quantise, stored_ranges
 from weedscout.models.searching import batched, search
 from weedscout.models.tiling import cut_tiles, plan_tiles
 
 # In bf16, a position 300 pixels into a map is a whole pixel off, and near-ties fall the other way.
 NEED_FLOAT32 = {"GridSample", "TopK"}
+# Compiled so, a graph runs on the calling thread. Handing each tile to OpenVINO's own threads leaves cores idle.
+ONE_CORE = {"NUM_STREAMS": 1, "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
 
 
 class OpenVinoNetwork:
     """Each call takes one core. Call it from as many threads as there are cores.
 
-    It computes in bf16 where the CPU has it and the graph can bear it, unless `exact`. Nobody has checked that for a
-    model from ultralytics, so those compute in f32.
+    Unless `exact`, it computes in int8 where the model file allows it, and in bf16 where the CPU has it and the graph
+    can bear it. Nobody has checked that for a model from ultralytics, so those compute in f32.
     """
 
     def __init__(self, model: ModelFile, exact: bool = False) -> None:
         self._class_is_weed = model.card.class_is_weed
         self._rows = model.architecture.get("rows")  # only in someone else's graph
-        self._per_thread = threading.local()
-        core = ov.Core()
         try:
-            graph = core.read_model(model.graph_onnx)
+            graph = ov.Core().read_model(model.graph_onnx)
             self._batch, _, self._height, self._width = fixed_sizes(graph)
-            settings = {"NUM_STREAMS": usable_cores(), "INFERENCE_NUM_THREADS": usable_cores()}
-            settings |= {"ENABLE_CPU_PINNING": False}
             needs_float32 = (
                 exact or model.is_foreign or NEED_FLOAT32 & {node.get_type_name() for node in graph.get_ops()}
             )
-            precision = {"INFERENCE_PRECISION_HINT": "f32"} if needs_float32 else {}
+            self._settings = ONE_CORE | ({"INFERENCE_PRECISION_HINT": "f32"} if needs_float32 else {})
+            if ranges := [] if exact else stored_ranges(graph):
+                quantise(graph, ranges)
             steps = PrePostProcessor(graph)
             steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
             steps.input().model().set_layout(ov.Layout("NCHW"))
             steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
-            self._compiled = core.compile_model(steps.build(), "CPU", {**settings, **precision})
-        except RuntimeError as error:
+            self._graph = steps.build()
+            first = self._new_request()
+        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
             raise ModelError(f"{model.card.name}: OpenVINO cannot run this model's graph. Make it again.") from error
-
-    @property
-    def precision(self) -> str:
-        return self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        in_floats = first.get_compiled_model().get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.precision: str = "int8" if ranges else in_floats
+        self._idle: LifoQueue[ov.InferRequest | None] = LifoQueue()
+        for request in [None] * (usable_cores() - 1) + [first]:  # the others are compiled when calls first overlap
+            self._idle.put(request)
 
     def infer(self, tiles_rgb: np.ndarray) -> list[np.ndarray]:
-        """The graph's own outputs. This thread's next call overwrites them."""
-        if not hasattr(self._per_thread, "request"):
-            self._per_thread.request = self._compiled.create_infer_request()
-        return list(self._per_thread.request.infer(tiles_rgb, share_inputs=True, share_outputs=True).values())
+        """The graph's own outputs."""
+        request = self._idle.get()
+        try:
+            request = request or self._new_request()
+            return list(request.infer(tiles_rgb, share_inputs=True).values())
+        finally:
+            self._idle.put(request)
+
+    def _new_request(self) -> ov.InferRequest:
+        return ov.compile_model(self._graph.clone(), "CPU", self._settings).create_infer_request()
 
     def __call__(self, tiles_rgb: np.ndarray, min_score: float) -> tuple[Detections, np.ndarray]:
         if self._rows:

@@ -14,7 +14,7 @@ class Workers:
     """This machine's cores. A server puts its replicas in their place."""
 
     def __init__(self, at_once: int | None = None) -> None:
-        self.at_once = at_once or usable_cores() + 1  # decoding jobs; the spare one fills the others' pauses
+        self.at_once = at_once or usable_cores()  # decoding jobs
 
     def detector(self, model: str | Path, device: str = "auto") -> Detector:
         return load_on(device, model)

@@ -132,7 +132,7 @@ class Aligner:
 
         features, cameras = [self._features[frame] for frame in pair], [scene.camera(frame) for frame in pair]
         is_oriented, has_attitude = self._oriented[frames].all(), (logged.has_heading & logged.has_tilt)[frames].all()
-        # Like ground elsewhere can fit better than the same ground, so the telemetry is doubted only if nothing fits it.
+        # Like ground elsewhere can fit better than the same ground, so telemetry is doubted only if nothing fits it.
         found = link(pair, features, cameras, is_possible if is_oriented or has_attitude else None)
         return link(pair, features, cameras, None) if has_attitude and not (is_oriented or len(found)) else found
 

@@ -27,6 +27,7 @@ with train_extra("Teaching"):
     from weedscout.models.training.augment import BARE, UNKNOWN
     from weedscout.models.training.export import architecture_of, export, round_kernels
     from weedscout.models.training.fitting import choose_device, fit
+    from weedscout.models.training.rounding import in_integers
     from weedscout.models.training.transfer import transfer
 
 ROUND_PX = 1e8  # shown to the network in each round
@@ -99,7 +100,7 @@ def adapt(
         not_seen=[],
         scores={},
     )
-    return ModelFile(taught, start.architecture, *export(network))
+    return in_integers(ModelFile(taught, start.architecture, *export(network)), [lesson.rgb for lesson in lessons])
 
 
 def _joined(own: ModelCard, named: ModelCard, lessons: Sequence[Lesson]) -> tuple[ModelCard, list[Lesson]]:
