@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from scipy.spatial import KDTree
 import weedscout
 from weedscout.errors import ImageryError, ModelError
 from weedscout.models.description import read_architecture
+from weedscout.models.detector import Detector
 from weedscout.models.modelfile import SHIPPED, read_model
+from weedscout.models.runtime import OpenVinoNetwork
 from weedscout.models.stills import WEED_RGB
 from weedscout.survey.synthetic_field import GSD_M, draw_field
 
@@ -60,6 +63,18 @@ def test_the_shipped_model_is_small_and_says_what_it_is():
     assert (SHIPPED / "default.wsm").stat().st_size < 5e6
     assert (card.classes, card.gsd_m, len(card.credits)) == (["crop", "weed"], 0.003, 2)
     assert set(card.scores["validation"]) == {"potato", "maize"}
+
+
+def test_the_shipped_model_finds_the_same_plants_in_integers_as_in_floats(field):
+    model = read_model("default")
+    networks = OpenVinoNetwork(model), OpenVinoNetwork(model, exact=True)
+    assert [network.precision for network in networks] == ["int8", "f32"]
+    rounded, exact = (replace(Detector.load(model), network=network).detect(field.rgb) for network in networks)
+    sure = exact[exact.score > model.card.min_score + 0.1]
+    apart_px, nearest = KDTree(rounded.xyxy_px).query(sure.xyxy_px)
+    assert len(sure) > 50 and np.percentile(apart_px, 95) < 3
+    assert (rounded.class_id[nearest] == sure.class_id).all()
+    assert 0 < np.abs(rounded.score[nearest] - sure.score).mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ["adl", "eds"])
