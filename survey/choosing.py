@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 
 from weedscout.geo.scene import Scene
+from weedscout.geo.shapes import polygons
 from weedscout.survey.chain import PHOTO_OVERLAP, WANTED_OVERLAP, Line
 from weedscout.survey.flight import Flight
 
@@ -67,8 +68,7 @@ class Chooser:
         # Without a boundary, only the ground between what is covered can be missed.
         all_covered = shapely.union_all(covered)
         field = field or shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(all_covered))))
-        gaps = shapely.get_parts(field.difference(all_covered))
-        gaps = gaps[shapely.area(gaps) > MIN_HOLE_M2]
+        gaps = polygons(field.difference(all_covered), MIN_HOLE_M2)
         tree = shapely.STRtree(footprints)
         holes, closers = tree.query(gaps, "within")
         rows = np.unique(tree.query(gaps, "intersects")[1])
@@ -149,7 +149,7 @@ class Chooser:
         steps_m = np.linalg.norm(np.diff(self.scene.poses.position_m[frames], axis=0), axis=1)
         is_news = np.r_[True, np.diff(np.r_[0, np.cumsum(steps_m / side_m[1:])] // 0.1) > 0]
         ends = [line[[0, -1]] for line in self._lines()]
-        return np.unique(np.concatenate([frames[is_news[: len(frames)] | (self.packets_needed[frames] == 1)], *ends]))
+        return np.unique(np.concatenate([frames[is_news | (self.packets_needed[frames] == 1)], *ends]))
 
     def _on_ground(self, shapes: np.ndarray) -> np.ndarray:
         return shapes if self.ground is None else shapely.intersection(shapes, self.ground)

@@ -122,7 +122,8 @@ def _lost(mapped: FieldMap) -> list[str]:
     return [f"The {mapped.card.name} model does not know this field: {'; '.join(signs)}. {remedy}"] * bool(signs)
 
 
-def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
+def _advice(mapped: FieldMap, missed_share: float) -> list[str]:
+    """`missed_share` is the unseen ground that is not merely unexplained."""
     advice, settings, is_tied = [], mapped.facts["settings"], mapped.viewpoints.views.is_tied
     if mapped.facts["synthetic"]:
         advice.append("This flight is synthetic: its field, plants and telemetry were drawn by weedscout.")
@@ -130,11 +131,11 @@ def _advice(mapped: FieldMap, unseen_share: float) -> list[str]:
         advice.append("No boundary was given, so the field is the ground that was seen, and gaps in it are left out.")
     if (settings["weed_size_cm"] or np.inf) < (half_cm := 100 * mapped.card.smallest_weed_m(0)):
         advice.append(f"The {mapped.card.name} model misses most weeds under {half_cm:.1f} cm, from any height.")
-    if unseen_share >= NEGLIGIBLE_UNSEEN_SHARE:
+    if missed_share >= NEGLIGIBLE_UNSEEN_SHARE:
         reasons = Counter(mapped.facts["rejected_frames"]) | Counter(mapped.facts["unfit_frames"])
         rejected = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
         advice.append(
-            f"{unseen_share:.0%} of the field was not seen."
+            f"{missed_share:.0%} of the field was not seen."
             + (f" Frames that could not be used: {rejected}." if rejected else "")
         )
     if is_tied.mean() < 0.9:

@@ -1,6 +1,6 @@
 """One robust least-squares problem over poses, lenses, the telemetry's errors and the ground's relief."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,6 @@ from weedscout.geo.alignment.least_squares import NormalEquations, Rows
 from weedscout.geo.alignment.links import Links
 from weedscout.geo.alignment.observations import Control
 from weedscout.geo.alignment.unknowns import Bias, Unknowns
-from weedscout.geo.camera import Camera
 from weedscout.geo.logged import Logged
 
 MAX_STEPS = 20
@@ -29,7 +28,6 @@ _CORNERS = np.array([[0.5, 0.5], [0.15, 0.15], [0.85, 0.15], [0.85, 0.85], [0.15
 class Adjustment:
     unknowns: Unknowns
     logged: Logged
-    recorded_cameras: Sequence[Camera]
     gnss: priors.Gnss
     heading_holds: np.ndarray  # for every frame: whether its recorded heading is to be believed
     frames: np.ndarray  # that may move; sorted
@@ -136,13 +134,11 @@ class Adjustment:
         # A false link is false as a whole, so it is judged as one, and then each tie within it.
         sd_px = _tie_sd_px(misfit_px)
         tolerance_px = np.maximum(tolerance_px, TOLERATED_SDS * sd_px)
-        sd_px = max(
-            sd_px, np.max(tolerance_px, initial=0) / 20
-        )  # while false links still pull, they must not overwhelm the telemetry
-        link_sd_px = sd_px * (1 + (np.median(misfit_px, axis=1, keepdims=True) / tolerance_px) ** 2)
-        tie_sd_px = link_sd_px * np.sqrt(
-            1 + (misfit_px / (3 * np.maximum(sd_px, np.median(misfit_px, axis=1, keepdims=True)))) ** 2
-        )
+        # While false links still pull, they must not overwhelm the telemetry.
+        sd_px = max(sd_px, np.max(tolerance_px, initial=0) / 20)
+        link_misfit_px = np.median(misfit_px, axis=1, keepdims=True)
+        link_sd_px = sd_px * (1 + (link_misfit_px / tolerance_px) ** 2)
+        tie_sd_px = link_sd_px * np.sqrt(1 + (misfit_px / (3 * np.maximum(sd_px, link_misfit_px))) ** 2)
         for first in range(0, len(self.links), LINKS_PER_BLOCK):
             block = slice(first, first + LINKS_PER_BLOCK)
             yield observations.tie_rows(unknowns, self.links[block], tie_sd_px[block])
@@ -156,7 +152,7 @@ class Adjustment:
         yield Rows.join(
             *(rows.robust(priors.ROBUST_BEYOND_SDS) if doubts else rows for rows in telemetry),
             priors.height_bias_rows(unknowns, knots, self.gnss, scale_trust),
-            priors.bias_rows(unknowns, logged, self.recorded_cameras, scale_trust),
+            priors.bias_rows(unknowns, logged, scale_trust),
             *priors.relief_rows(unknowns, nodes, self.frames, scale_trust),
         )
 

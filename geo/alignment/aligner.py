@@ -39,7 +39,6 @@ class Aligner:
         self.unknowns = Unknowns(scene, logged)
         self.links = Links.join([])
         self._control, self._map = control, map_
-        self._recorded_cameras = list(scene.cameras)
         self._features: dict[int, Features] = {}
         self._footprints: dict[int, shapely.Polygon] = {}
         self._tried: set[tuple[int, int]] = set()
@@ -191,7 +190,6 @@ class Aligner:
         return Adjustment(
             unknowns=self.unknowns,
             logged=self.logged,
-            recorded_cameras=self._recorded_cameras,
             gnss=self.gnss,
             heading_holds=self._heading_holds,
             frames=frames,

@@ -18,7 +18,6 @@ KNOWN_MASS, RULED_OUT_MASS = 0.999, 0.01
 EXPECTED_WEIGHT, EXPECTED_SD_S = 0.5, 0.2
 MIN_NOISE_M = 0.04
 MAX_NOISE_SHARE = 0.2  # of a stretch's size; if nothing fits better, the telemetry is another drone's
-EVIDENCE = 1.0  # a stretch's weight: it shares its frames, and so its errors, with those beside it
 MIN_SLIP_M = 1.5
 
 # For any times: the place, as east + i north, and the height.
@@ -65,7 +64,7 @@ def estimate_delay(
     scale = np.nanmedian((agreement_m2 / seen_m2)[can_judge])
     misfit_m2 = np.maximum(logged_m2 - 2 * scale * agreement_m2 + scale**2 * seen_m2, 0)
     noise_m2 = max(np.nanmedian(misfit_m2[can_judge], axis=1).min(), MIN_NOISE_M**2)
-    cost = EVIDENCE * np.log1p(misfit_m2 / (2 * noise_m2))
+    cost = np.log1p(misfit_m2 / (2 * noise_m2))
     # Where a delay finds no telemetry, the stretch is as likely as at any delay.
     cost = np.where(np.isnan(cost), -np.log(np.nanmean(np.exp(-cost), axis=0)), cost)
     fits = noise_m2 < MAX_NOISE_SHARE**2 * np.nanmedian(logged_m2[can_judge])

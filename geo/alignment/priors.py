@@ -1,13 +1,12 @@
 """What is known without the images: the telemetry, how it errs, and how smooth fields are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from weedscout.geo.alignment.least_squares import Rows
 from weedscout.geo.alignment.unknowns import DRIFT_KNOT_S, Bias, Unknowns
-from weedscout.geo.camera import Camera
 from weedscout.geo.logged import Logged
 from weedscout.geo.rotations import between
 
@@ -46,10 +45,9 @@ def telemetry_rows(unknowns: Unknowns, logged: Logged, frames: np.ndarray, headi
     velocity_m_s = logged.velocity_m_s[frames] * [1, 1, 0]
     for rows in (recording == number for number in np.unique(recording)):
         # Only a real change of course or speed shows the lag. On one steady line, noise must not seem to.
-        if np.linalg.norm(velocity_m_s[rows].std(axis=0)) < 0.25 * np.linalg.norm(
-            mean := velocity_m_s[rows].mean(axis=0)
-        ):
-            velocity_m_s[rows] = mean
+        mean_m_s = velocity_m_s[rows].mean(axis=0)
+        if np.linalg.norm(velocity_m_s[rows].std(axis=0)) < 0.25 * np.linalg.norm(mean_m_s):
+            velocity_m_s[rows] = mean_m_s
     drift_m = np.einsum("nk,nki->ni", weights, unknowns.drift_m[knots])
     misfit_m = poses.position_m - logged.poses.position_m[frames] - velocity_m_s * bias[:, [Bias.LAG_S]] + drift_m
     lag_column, drift_columns = unknowns.bias_columns(recording, Bias.LAG_S), unknowns.drift_columns(knots)
@@ -103,8 +101,9 @@ def height_bias_rows(unknowns: Unknowns, knots: np.ndarray, gnss: Gnss, scale_tr
     return Rows(bias_m, unknowns.drift_columns(knots)[:, 2:], np.ones(1), sd_m)
 
 
-def bias_rows(unknowns: Unknowns, logged: Logged, cameras: Sequence[Camera], scale_trust: float) -> Rows:
-    starts = np.searchsorted(logged.recording, np.arange(len(cameras)))
+def bias_rows(unknowns: Unknowns, logged: Logged, scale_trust: float) -> Rows:
+    cameras = unknowns.scene.cameras
+    starts = unknowns.scene.first_frame(np.arange(len(cameras)))
     logs_tilt = np.logical_or.reduceat(logged.has_tilt, starts)
     sd = np.empty_like(unknowns.bias)
     sd[:, Bias.LAG_S], sd[:, Bias.YAW_RAD] = logged.lag_sd_s[starts], np.radians(4)
@@ -137,9 +136,8 @@ def relief_rows(unknowns: Unknowns, nodes: np.ndarray, frames: np.ndarray, scale
             runs = nodes[place + len(stencil) <= limit, None] + stride * np.arange(len(stencil))
             runs = runs[np.isin(runs, nodes).all(axis=1)]
             step_m = heights_m.take(runs) @ stencil
-            roughness_m = (
-                1.5 * np.sqrt(np.mean(step_m**2)) if len(runs) and not terrain.model else 0
-            )  # hills prove themselves
+            # Hills prove themselves.
+            roughness_m = 1.5 * np.sqrt(np.mean(step_m**2)) if len(runs) and not terrain.model else 0
             yield Rows(
                 step_m,
                 np.c_[unknowns.relief_columns(runs), focal_column.repeat(len(runs))],

@@ -14,7 +14,7 @@ from weedscout.geo.grid import Grid
 from weedscout.geo.layers import DECIMALS, density_cells
 from weedscout.geo.plants import Plants
 from weedscout.geo.projection import MapFrame
-from weedscout.geo.shapes import as_area, polygons
+from weedscout.geo.shapes import as_area
 from weedscout.geo.unexplained import SQUARE_M, unexplained_ground
 from weedscout.models.card import ModelCard
 from weedscout.survey.live.sketch import Placed
@@ -49,7 +49,7 @@ class GrowingMap:
         area = area.difference(
             shapely.union_all([piece.area for piece in self._near(area)], grid_size=1e-4), grid_size=1e-4
         )
-        if (area := shapely.MultiPolygon(list(polygons(area, MIN_PIECE_M2)))).is_empty:
+        if (area := as_area(area, MIN_PIECE_M2)).is_empty:
             return
         plants, green = (found[shapely.contains_xy(area, *found.xy_m.T)] for found in (placed.plants, placed.green))
         piece = _Piece(leg, area, plants, green, int(self._card.class_is_weed[plants.class_id].sum()))
@@ -73,7 +73,7 @@ class GrowingMap:
         for side_m in (SQUARE_M, self._cell_m):
             bounds_m = np.c_[np.floor(bounds_m[:, :2] / side_m), np.ceil(bounds_m[:, 2:] / side_m)] * side_m
         patch = shapely.union_all(shapely.box(*bounds_m.T))
-        patch = shapely.MultiPolygon(list(polygons(patch.intersection(field) if field else patch)))
+        patch = as_area(patch.intersection(field) if field else patch)
         self._changed, features = [], self._measure(patch, map_frame)
         self._cells |= {feature["id"]: json.dumps(feature) for feature in features}
         return features

@@ -50,7 +50,7 @@ class Sheet:
         return "".join(f"M{x:.0f},{y:.0f}h0" for x, y in self.pixels(xy_m[:: len(xy_m) // MAX_TRACK_POINTS + 1]))
 
     def scale_bar(self, units: str) -> tuple[float, str]:
-        """A round length near a fifth of the width, in pixels and in words."""
+        """A round length of up to a quarter of the width, in pixels and in words."""
         unit_px = self.from_map.a / LENGTH.convert(1, units)
         power = 10.0 ** math.floor(math.log10(most := WIDTH_PX / 4 / unit_px))
         length = max(step * power for step in (1, 2, 5) if step * power <= most)
