@@ -30,6 +30,11 @@ def read_dem(path: Path, map_frame: MapFrame, bounds_m: np.ndarray) -> HeightGri
             transform = rasterio.Affine(spacing_m, 0, west, 0, -spacing_m, north)
             with WarpedVRT(file, transform=transform, resampling=Resampling.bilinear, **target) as warped:
                 heights_m = warped.read(1)[::-1] * file.scales[0] + file.offsets[0]
+            if not file.units[0] and file.crs.is_projected and file.crs.linear_units_factor[1] != 1:
+                raise FieldError(
+                    f"{path}: its grid is not in metres, and it does not say whether its heights are in feet or "
+                    "metres. Export it with a vertical coordinate system, or in UTM with heights in metres."
+                )
             if (file.units[0] or "").lower() in ("ft", "foot", "feet", "us survey foot"):
                 heights_m *= 0.3048
     except rasterio.RasterioIOError as error:

@@ -34,6 +34,8 @@ _SHAPING = {
     "setback_m": "--setback",
     "rate_l_ha": "--rate",
     "control": "--control",
+    "dem": "--dem",
+    "weed_size_cm": "--weed-size",
 }
 
 
@@ -50,7 +52,7 @@ class _NoFrames:
 
 def dropped_options(facts: dict[str, Any], settings: Settings) -> str:
     """Those that shaped the run before, and are not given now."""
-    before = facts.get("settings") or facts.get("live_settings", {})
+    before = facts.get("live_settings") or facts.get("settings", {})  # the first is that of a feed that never ended
     return ", ".join(option for name, option in _SHAPING.items() if before.get(name) and not getattr(settings, name))
 
 

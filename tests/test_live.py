@@ -242,6 +242,22 @@ def test_a_finished_run_goes_on_only_with_its_options_and_loses_nothing(flown, l
     assert all(seen)
 
 
+def test_an_option_that_came_with_the_next_battery_is_not_lost_in_a_crash(flown, live_flight, tmp_path):
+    out, url = shutil.copytree(flown("late").out, tmp_path / "run"), f"rtsp://127.0.0.1:{free_port()}/x"
+    options = {"boundary": live_flight.boundary, "rate_l_ha": 200, "gnss": "rtk", "on_update": lambda *_: 1 / 0}
+    with pytest.raises(ZeroDivisionError):
+        weedscout.live(url, out, exclude=live_flight.boundary, **options)
+    with pytest.raises(weedscout.WeedscoutError, match="was mapped with --exclude"):
+        weedscout.live(url, out, **options)
+
+
+def test_a_card_whose_lens_does_not_suit_the_feed_does_not_replace_it(flown, map_it, tmp_path):
+    corner = fly(tmp_path, live_plan(size_px=(960, 720), lines=1, length_m=4))
+    (lens := tmp_path / "lens.toml").write_text("width_px = 960\nheight_px = 720\nfocal_px = 666")
+    with pytest.raises(weedscout.WeedscoutError, match="holds another flight"):
+        map_it(corner, out=shutil.copytree(flown("late").out, tmp_path / "run"), camera=lens)
+
+
 def test_a_card_does_not_replace_ground_that_it_has_not_flown(flown, map_it, tmp_path):
     first_line = fly(tmp_path, live_plan(lines=1))
     with pytest.raises(weedscout.WeedscoutError, match="holds the map of another flight"):  # and is of another day

@@ -13,7 +13,9 @@ from helpers import REFERENCE, assert_mapped_well, cli, needs_reference
 from PIL import ExifTags, Image
 
 import weedscout
-from weedscout.errors import TableError
+from weedscout.errors import FieldError, TableError
+from weedscout.geo.dem import read_dem
+from weedscout.geo.projection import MapFrame
 from weedscout.stream.photos import read_tags
 from weedscout.stream.telemetry.reading import read_log
 
@@ -118,7 +120,22 @@ def test_a_terrain_model_in_another_datum_and_projection(flight, map_it, tmp_pat
     heights_m[0, 104:107, 108:112] = -9999
     with rasterio.open(tmp_path / "dem.tif", "w", "GTiff", 200, 200, 1, dtype="float32", **place) as file:
         file.write(heights_m)
-    assert_mapped_well(map_it(flight, dem=tmp_path / "dem.tif"), flight)
+    assert_mapped_well(map_it(flight, dem=tmp_path / "dem.tif", weed_size_cm=10), flight)
+    assert "This run was last mapped with --dem, --weed-size, and now is not." in map_it(flight).summary["warnings"]
+
+
+def test_a_terrain_model_on_a_grid_in_feet_must_state_the_unit_of_its_heights(flight, map_it, tmp_path):
+    crs = "+proj=tmerc +lon_0=5.6 +lat_0=52.5 +ellps=WGS84 +units=us-ft"
+    place = {"crs": crs, "transform": rasterio.Affine(10, 0, -500, 0, -10, 500)}
+    with rasterio.open(dem := tmp_path / "dem.tif", "w", "GTiff", 100, 100, 1, dtype="float32", **place) as file:
+        file.write(np.full((1, 100, 100), 1350.0))
+    with pytest.raises(FieldError, match="feet or metres"):
+        map_it(flight, dem=dem)
+    with rasterio.open(dem, "r+") as file:
+        file.units = ["ft"]
+    assert read_dem(
+        dem, MapFrame(32631), np.array([676_500, 5_819_800, 676_510, 5_819_810])
+    ).heights_m == pytest.approx(411.48)
 
 
 def test_geotagged_photos_with_one_line_tagged_back_to_front(own_flight, map_it):

@@ -154,8 +154,10 @@ def live_recordings(
 
 def not_flown_again(journal: Journal, flight: Flight, out: Path, hints: Hints) -> list[Recording]:
     """A card replaces the legs whose track it has. Those of another battery or field are not its to replace."""
-    if not (recordings := live_recordings(journal, out / FRAMES, hints)[0]):
+    # Only tracks are compared, so no leg may be overlooked for lack of a height, or for the shape of the card's lens.
+    if not (recordings := live_recordings(journal, out / FRAMES, Hints(height_m=1))[0]):
         return []
+    usable = {leg.digest: recording for leg, recording in live_recordings(journal, out / FRAMES, hints)[0].items()}
     facts, flown = journal.facts(), KDTree(flight.logged.poses.position_m[flight.has_telemetry, :2])
     # The way to the field is seldom on the card.
     field = facts.get("field_wkb") and MapFrame(facts["epsg"]).shape_to_lon_lat(shapely.from_wkb(facts["field_wkb"]))
@@ -165,9 +167,9 @@ def not_flown_again(journal: Journal, flight: Flight, out: Path, hints: Hints) -
         lon_lat_deg = lon_lat_deg[shapely.contains_xy(field, *lon_lat_deg.T)] if field else lon_lat_deg
         is_on_card = flown.query(np.nan_to_num(flight.map_frame.to_map(lon_lat_deg), posinf=0))[0] < SAME_TRACK_M
         if is_on_card.sum() < SAME_TRACK_SHARE * len(is_on_card):
-            if not leg.delay.is_known:
+            if not leg.delay.is_known or leg.digest not in usable:
                 raise RunError(
                     f"{out}: holds another flight ({leg.name}). Name its card too, or give --out a new folder."
                 )
-            others.append(recording)
+            others.append(usable[leg.digest])
     return others
