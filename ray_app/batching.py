@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weedscout.models.detections import Detections
-from weedscout.models.detector import Network
+from weedscout.models.searching import Network
 
 
 @dataclass(order=True)

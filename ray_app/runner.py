@@ -114,7 +114,7 @@ class Runner:
     def cells_since(self, job_id: str, update: int | None) -> tuple[int, list[dict[str, Any]] | None]:
         with self._lock:
             entry = self._entry(job_id)
-            if update is None or (missed := entry.update_count - update) > len(entry.updates):
+            if update is None or not 0 <= (missed := entry.update_count - update) <= len(entry.updates):
                 return entry.update_count, None
             return entry.update_count, [cell for back in range(-missed, 0) for cell in entry.updates[back]]
 
@@ -180,8 +180,6 @@ class Runner:
         try:
             self._start_from_earlier(entry.job.id, task)
             self._attempt_until_done(entry, task)
-        except AbandonedError:
-            pass
         except (WeedscoutError, OSError) as error:
             problem = str(error).replace(str(self.run_folder(entry.job.id)), "the run")
             problem = problem.replace(f"{task.base}/", "") if task.base else problem

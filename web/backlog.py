@@ -31,6 +31,8 @@ def map_backlog(
                 yield flight, weedscout.map_flight(flight, run, **own).folder
         except WeedscoutError as error:
             yield flight, error
+        except OSError as error:  # such as a card that is worn out
+            yield flight, WeedscoutError(str(error))
     for flight, job_id in jobs.items():
         assert client is not None
         try:

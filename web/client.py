@@ -38,11 +38,13 @@ class Client:
         self._links_files = links_files
         token = (token or os.environ.get("WEEDSCOUT_TOKEN", "")).strip()
         try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
             self._http = httpx.Client(
-                base_url=url if "://" in url else f"http://{url}",
+                base_url=address,
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 timeout=httpx.Timeout(60, connect=5),
-                transport=httpx.HTTPTransport(verify=url.startswith("https")),  # and so no proxy from the environment
+                # A transport of our own takes no proxy from the environment. Plain HTTP need not load certificates.
+                transport=httpx.HTTPTransport(verify=address.scheme != "http"),
             )
         except (httpx.InvalidURL, UnicodeError) as error:
             raise ServerError("The server's address or token cannot be read. Give http://HOST:PORT.") from error

@@ -23,6 +23,8 @@ class Parcel:
         options = {name: str(v) if isinstance(v, Path) else v for name, v in options.items() if v is not None}
         if options.pop("device", "auto") != "auto":
             raise SettingError("--device has no say on a server, whose operator chooses it.")
+        # `card/*` also names previews and other files that no map uses.
+        inputs = [path for path in inputs if not path.is_file() or self._is_used(path, inputs)] or inputs
         # A camera or a sprayer may be a mere name.
         named = [name for name in server["file_options"] if name in options and _is_path(options[name])]
         places = {str(path).startswith(ON_SERVER) for path in [*inputs, *(options[name] for name in named)]}
@@ -39,12 +41,13 @@ class Parcel:
             "sha256", json.dumps(more).encode(), salt, 200_000 if more else 1, 4 if more else 16
         ).hex()
 
+    def _is_used(self, path: Path, inputs: list[Path]) -> bool:
+        return path.suffix.lower() in self._suffixes and not not_for_maps(path, inputs)
+
     def _add(self, given: Path) -> str:
         if str(given).startswith(ON_SERVER):
             return given.as_posix().removeprefix(ON_SERVER) or "."
-        paths = [
-            path for path in list_files([given]) if path.suffix.lower() in self._suffixes and not not_for_maps(path, [])
-        ]
+        paths = [path for path in list_files([given]) if self._is_used(path, [])]
         if given.is_dir():
             top = f"{len(self._folders) + 1}/{given.resolve().name.lstrip('.') or 'card'}"
             self._folders[given.resolve() / "*"] = top
