@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -13,6 +12,7 @@ from weedscout.images import Yuv420
 from weedscout.models import green
 from weedscout.models.boxes import iou
 from weedscout.models.detector import Detector
+from weedscout.models.extra import has_train_extra
 from weedscout.models.modelfile import ModelFile, read_model
 from weedscout.models.runtime import OpenVinoNetwork
 
@@ -60,7 +60,7 @@ def load_in_torch(device: str, model: ModelFile) -> Detector:
 def _obstacle(model: ModelFile, needs_tool: bool) -> str:
     if needs_tool and not shutil.which("nvidia-smi"):  # asking torch takes seconds
         return "there is no NVIDIA driver"
-    if not find_spec("torch"):
+    if not has_train_extra():
         return "the gpu extra is not installed"
     if model.is_foreign:
         return "a model from ultralytics runs only on the CPU"

@@ -1,9 +1,15 @@
-"""Saying how to install what is missing."""
+"""The `train` extra, which `gpu` also installs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from weedscout.errors import SettingError
+
+
+def has_train_extra() -> bool:
+    """Without importing it. torch alone proves nothing, since many other programs install it."""
+    return all(map(find_spec, ("torch", "torchvision", "onnx", "safetensors", "timm", "ultralytics")))
 
 
 @contextmanager

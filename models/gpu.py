@@ -97,7 +97,9 @@ class TensorNetwork:
         self._uses_graphs = uses_graphs and self._is_cuda
         self._class_is_weed = torch.from_numpy(class_is_weed).to(self._device)
         if self._is_cuda:
-            torch.cuda.synchronize(self._device)  # the lanes' streams do not wait for the one that wrote the weights
+            # The lanes' streams do not wait for the one that wrote the weights. Waiting for the whole device is an
+            # error while a lane captures another model's graph.
+            torch.cuda.current_stream(self._device).synchronize()
 
     def __call__(self, tiles_rgb: np.ndarray, min_score: float) -> tuple[Detections, np.ndarray]:
         return self._in_a_lane(lambda: _LANE.upload([tiles_rgb], self._device)[0], min_score)

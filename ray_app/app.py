@@ -1,12 +1,13 @@
 """The application, for `serve deploy` and for `weedscout serve`."""
 
-from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ray import serve
 
 from weedscout.errors import ServerError
 from weedscout.models import green
+from weedscout.models.extra import has_train_extra
 from weedscout.models.modelfile import read_model
 from weedscout.ray_app.config import Config, Stage
 from weedscout.ray_app.deployments import Api, Decoders, Detectors, Feeds, Mappers
@@ -48,9 +49,11 @@ def build(config: Config) -> serve.Application:
 
 def check(config: Config) -> None:
     """A replica whose start fails is tried again and again, with the cause deep in a log."""
-    if config.detectors.num_gpus and not find_spec("torch"):
+    if config.detectors.num_gpus and not has_train_extra():
         raise ServerError("Detectors on a GPU need torch. Install the `gpu` extra: pip install '.[serve,gpu]'")
     for model in config.models:
+        if (namesake := config.models_by_name[Path(model).stem]) != model:
+            raise ServerError(f"{model}: callers choose by name, and it and {namesake} would share one. Rename it.")
         if model != green.CARD.name and read_model(model).is_foreign and config.detectors.num_gpus:
             raise ServerError(f"{model}: a model from ultralytics runs only on the CPU. Serve it with num_gpus: 0.")
     if config.root and not config.root.is_dir():

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weedscout.cores import usable_cores
 from weedscout.errors import ServerError, SettingError
 from weedscout.models import green
+from weedscout.models.extra import has_train_extra
 from weedscout.models.modelfile import read_model
 from weedscout.ray_app.privacy import private_home, stay_on_loopback
 from weedscout.stream.live.address import is_loopback
@@ -92,7 +93,7 @@ def _has_gpu(models: list[str]) -> bool:
     """One that can run these models. Ray counts cards without loading torch, which takes seconds."""
     from ray._private.accelerators import NvidiaGPUAcceleratorManager
 
-    if not (NvidiaGPUAcceleratorManager.get_current_node_num_accelerators() and find_spec("torch")):
+    if not (NvidiaGPUAcceleratorManager.get_current_node_num_accelerators() and has_train_extra()):
         return False
     import torch
 

@@ -165,6 +165,14 @@ def test_without_a_card_auto_says_why_and_cuda_is_an_error(flight, run, tmp_path
     assert "failed its trial" in load_on("auto", "default").device
 
 
+def test_with_a_card_and_someone_elses_torch_auto_takes_the_cpu(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda program: program)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delitem(sys.modules, "weedscout.models.training.export")
+    assert load_on("auto", "default").device == "the CPU, since the gpu extra is not installed"
+
+
 @needs_card
 def test_a_flight_maps_on_the_card(flight, map_it):
     assert_mapped_well(run := map_it(flight, device="cuda"), flight)

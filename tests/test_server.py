@@ -77,11 +77,14 @@ def test_the_command_gives_the_map_that_it_gives_alone(server, http, flight, run
     assert not any((server.storage / "uploads").iterdir())
 
 
-def test_a_flight_travels_over_http_in_parts(server, flight, run, tmp_path, monkeypatch):
+def test_a_flight_travels_over_http_in_parts(server, flight, run, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setattr("weedscout.web.client.PART_BYTES", 1 << 20)
     client, steps = weedscout.Client(server.url, TOKEN, links_files=False), []
     video = flight.card / "DJI_0001.MP4"  # its subtitles must follow by themselves
-    client.map_flight(video, tmp_path, boundary=flight.boundary, progress=lambda *step: steps.append(step), **RTK)
+    (card := tmp_path_factory.mktemp("card")).joinpath("DJI_0001.LRF").touch()
+    (card / "DJI_0002_T.MP4").touch()
+    named = [video, *card.iterdir()]  # as `card/*` names them
+    client.map_flight(named, tmp_path, boundary=flight.boundary, progress=lambda *step: steps.append(step), **RTK)
     assert share_in_place(tmp_path, run.folder) > 0.99
     assert steps[-1][0] == steps[-1][1] > 5
 
@@ -116,6 +119,8 @@ def test_jobs_queue_to_a_limit_and_can_be_cancelled_and_deleted(server, http):
     assert http.get(f"/v1/jobs/{ids[0]}/run.zip").status_code == 409
     families = {family.name: family for family in text_string_to_metric_families(http.get("/metrics").text)}
     assert {(s.labels["state"], s.value) for s in families["weedscout_jobs"].samples} >= {("queued", 3), ("running", 1)}
+    # As a page asks that has outlived a restart: it must fetch the whole map again.
+    assert http.get(f"/v1/runs/{ids[1]}/live", params={"after": 50}).json()["cells"] is None
     for job_id in ids[::-1]:
         assert server.client.cancel(job_id)["state"] == "cancelled"
         wait_for(lambda job_id=job_id: http.delete(f"/v1/jobs/{job_id}").status_code == 204)
@@ -271,6 +276,7 @@ def test_jobs_outlive_a_crash_of_the_server(server, long_run, tmp_path):
     [
         (["--host", "0.0.0.0"], "a token is needed"),
         (["--model", "none.wsm"], "no such model"),
+        (["--model", "maize/best.wsm", "--model", "soy/best.wsm"], "would share one"),
         (["--allow", "10.0.0.1"], "SCHEME://HOST"),
         (["--root", "."], "inside one another"),
     ],

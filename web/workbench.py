@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +15,7 @@ from weedscout.errors import SettingError
 from weedscout.geo.exports.display import Display
 from weedscout.geo.spraying.prescription import forbidden_ground
 from weedscout.geo.units import AREA, DENSITY, LENGTH, RATE, SIZE, VOLUME
+from weedscout.models.extra import has_train_extra
 from weedscout.survey.areas import Areas, rules_of
 from weedscout.survey.exporting import export
 from weedscout.survey.order import Order
@@ -74,7 +74,7 @@ class Workbench:
             "displays": {name: Display.read(name).title for name in shipped("displays") if name.isascii()},
             "is_undone": bool(snapshot.facts["is_undone"]),
             "takes_control": not is_mosaic,
-            "can_teach": bool(find_spec("torch")),
+            "can_teach": has_train_extra(),
         }
 
     def cell_at(self, lon: float, lat: float) -> dict[str, Any] | None:

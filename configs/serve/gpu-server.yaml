@@ -17,8 +17,8 @@ applications:
       # allow_listen: ["rtmp://0.0.0.0:1935-1950", "udp://0.0.0.0:14550-14565"]
       models: [default]
       max_feeds: 16
-      # A share of the GPU is only bookkeeping. Each replica needs memory for its CUDA context and one batch.
-      detectors: { max_replicas: 4, at_once: 2, num_gpus: 0.25, num_cpus: 0.5, batch_megapixels: 16 }
+      # A share of the GPU is only bookkeeping. Each replica needs memory for its CUDA context and a few frames.
+      detectors: { max_replicas: 4, at_once: 2, num_gpus: 0.25, num_cpus: 0.5 }
       decoders: { min_replicas: 2, max_replicas: 6, at_once: 3, num_cpus: 1 }
       mappers: { max_replicas: 3, at_once: 1, num_cpus: 0.5 }
       feeds: { min_replicas: 2, max_replicas: 8, at_once: 2, num_cpus: 0.5 }

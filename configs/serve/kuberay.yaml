@@ -31,7 +31,7 @@ spec:
           models: [default]
           max_feeds: 80
           max_queued_flights: 1000
-          detectors: { max_replicas: 20, at_once: 2, num_gpus: 0.5, num_cpus: 1, batch_megapixels: 16 }
+          detectors: { max_replicas: 20, at_once: 2, num_gpus: 0.5, num_cpus: 1 }
           decoders: { min_replicas: 2, max_replicas: 40, at_once: 3, num_cpus: 2 }
           mappers: { max_replicas: 10, at_once: 1, num_cpus: 1 }
           feeds: { min_replicas: 2, max_replicas: 40, at_once: 2, num_cpus: 1 }
