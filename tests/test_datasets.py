@@ -296,9 +296,20 @@ def test_a_model_that_reduces_its_images_states_a_larger_smallest_weed():
     assert reduced.smallest_weed_m(0.003) == pytest.approx(5 * whole.smallest_weed_m(0.003))
 
 
+def test_a_lone_coco_files_name_holds_no_image_out(tmp_path):
+    save_coco(tmp_path, pictures(4), file="annotations/field_test_2.json")
+    (tmp_path / "notes.json").write_text("{}")
+    (dataset,) = prepared(tmp_path).datasets
+    assert (len(dataset.train), len(dataset.validation)) == (3, 1)
+    assert "is the only label file" in read(tmp_path)[1][0]
+
+    (tmp_path / "annotations/field_train.json").write_text("cut short")
+    assert len(read(tmp_path, "test", skip_bad=True)[0]) == 4
+
+
 def test_a_name_that_holds_every_image_out_is_named(tmp_path):
-    save_coco(tmp_path, green_squares((200, 100), 20, 2), file="annotations/field_test_2.json")
-    with pytest.raises(ModelError, match=r"field_test_2\.json, or of its folder, makes them test images"):
+    save_coco(tmp_path, green_squares((200, 100), 20, 2), file="test/field.json")
+    with pytest.raises(ModelError, match=r"field\.json, or of its folder, makes them test images"):
         prepared(tmp_path)
 
 

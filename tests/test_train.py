@@ -88,6 +88,25 @@ def test_fine_tuning_keeps_the_layers_and_each_known_class_by_its_name(tmp_path)
         weedscout.train(data, tmp_path / "b.wsm", start_from="default", arch="yolov8n", warn=print)
 
 
+def test_a_pupil_learns_from_its_teacher_and_extra_data_is_all_trained_on(tiny_recipe, tmp_path):
+    data, extra = save_yolo(tmp_path / "data", pictures(2)), save_yolo(tmp_path / "extra", pictures(4)[2:])
+    for root in (data, extra):
+        (root / "data.yaml").write_text("train: images/train\nnames: [crop, weed]")
+
+    def train(name, gsd_m=0.003, **options):
+        options |= {"start_from": "default", "extra_data": extra, "recipe": tiny_recipe, "warn": print}
+        card = weedscout.train(data, tmp_path / name, gsd_m=gsd_m, **options)
+        return card.training, read_weights(read_model(tmp_path / name))["head.weight"]
+
+    (facts, taught), (_, alone) = train("taught.wsm", teachers=["default"]), train("alone.wsm")
+    assert facts["images"] == {"data": {"train": 1, "validation": 1}, "extra": {"train": 2, "validation": 0}}
+    assert facts["teachers"] == ["default"] and not torch.equal(taught, alone)
+    with pytest.raises(SettingError, match="must be scouts"):
+        train("other.wsm", teachers=["adl"])
+    with pytest.raises(SettingError, match="classes or resolution"):
+        train("other.wsm", 0.004, teachers=["default"])
+
+
 def test_minutes_bound_the_training_and_the_scale_reaches_detection(data, tmp_path):
     options = {"start_from": "default", "crop": ["potato"], "recipe": "quick", "gsd_m": 0.0015, "minutes": 0.02}
     card = weedscout.train(data, tmp_path / "a.wsm", **options)

@@ -97,7 +97,7 @@ def _description_in(folder: Path) -> Path | None:
 
 
 def _read_json(folder: Folder, findings: Findings) -> list[Labels]:
-    found = []
+    found, label_files = [], set(folder.files(".json"))
     for file in folder.files(".json"):
         with findings.about(file):
             try:
@@ -108,7 +108,19 @@ def _read_json(folder: Folder, findings: Findings) -> list[Labels]:
                 found.append(read_labelme(file, content, folder, findings))
             elif isinstance(content, dict) and {"images", "annotations"} <= content.keys():
                 found += read_coco(file, content, folder, findings)
-    return found
+            else:
+                label_files.remove(file)
+    return _whatever_its_name(folder, found, findings) if len(label_files) == 1 else found
+
+
+def _whatever_its_name(folder: Folder, found: list[Labels], findings: Findings) -> list[Labels]:
+    """With no other file beside it, `field_test.json` is more likely a whole data set than the test split of one."""
+    given = [labels.split for labels in found]
+    by_folder = [folder.split(labels.file) or folder.split(labels.image) for labels in found]
+    if given == by_folder or given[0] not in ("val", "test"):
+        return found
+    findings.notes.append(f"{found[0].file}: is the only label file, so its name makes no {given[0]} split.")
+    return [replace(labels, split=name) for labels, name in zip(found, by_folder, strict=True)]
 
 
 def _one_each(folder: Folder, found: list[Labels], findings: Findings) -> list[Labels]:
