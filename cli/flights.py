@@ -56,12 +56,12 @@ def run_map(inputs: list[Path], out: Path, each: bool = False, server: str | Non
     if not each:
         with progress_bar("Mapping", "frame") as progress:
             (client or weedscout).map_flight(inputs, out, progress=progress, **options)
-        _print_run(out)
+        reports.print_run(out)
         return
     failed = 0
     for flight, result in weedscout.map_backlog(inputs, out, client=client, **options):
         if isinstance(result, Path):
-            _print_run(result)
+            reports.print_run(result)
         else:
             failed += 1
             print(f"error: {flight}: {result}", file=sys.stderr)
@@ -69,15 +69,11 @@ def run_map(inputs: list[Path], out: Path, each: bool = False, server: str | Non
         raise WeedscoutError(f"{failed} of {len(inputs)} flights could not be mapped.")
 
 
-def _print_run(folder: Path) -> None:
-    reports.print_run(folder, json.loads((folder / "summary.json").read_bytes()))
-
-
 def run_demo(**options: Any) -> None:
     print("Drawing and filming a synthetic field. Nothing in this demo is real imagery.", file=sys.stderr)
     with progress_bar("Mapping", "frame") as progress:
         run = weedscout.demo(progress=progress, **options)
-    reports.print_run(run.folder, run.summary)
+    reports.print_run(run.folder)
 
 
 def run_inspect(as_json: bool = False, **options: Any) -> None:

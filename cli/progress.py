@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tqdm import tqdm
 
@@ -22,3 +22,18 @@ def progress_bar(title: str, unit: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         for bar in bars:
             bar.close()
+
+
+@contextmanager
+def stage_bars() -> Iterator[Callable[[str, float], None]]:
+    """A bar for each stage in turn. Progress is given as the stage's title, and the share of it that is done."""
+    bars: dict[str, Callable[[int, int], None]] = {}
+    with ExitStack() as current:
+
+        def show(stage: str, done: float) -> None:
+            if stage not in bars:
+                current.close()
+                bars[stage] = current.enter_context(progress_bar(stage, "%"))
+            bars[stage](round(100 * done), 100)
+
+        yield show

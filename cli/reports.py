@@ -1,5 +1,6 @@
 """Results in words."""
 
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,8 @@ from weedscout.geo.units import AREA, LENGTH, SIZE
 from weedscout.survey.spray_text import aligned, amount_rows, basis_rows, export_rows
 
 
-def print_run(folder: Path, summary: dict[str, Any]) -> None:
+def print_run(folder: Path) -> None:
+    summary = json.loads((folder / "summary.json").read_bytes())
     print_warnings(*summary["warnings"], *(summary["prescription"] or {}).get("advice", []))
     print(*run_lines(folder, summary), sep="\n")
 

@@ -4,14 +4,13 @@ import signal
 import sys
 import time
 import webbrowser
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import weedscout
 from weedscout.cli import reports
 from weedscout.cli.options import Command
-from weedscout.cli.progress import progress_bar
+from weedscout.cli.progress import stage_bars
 from weedscout.errors import SettingError
 
 
@@ -50,18 +49,10 @@ def run_teach(run: Path, labels: Path | None = None, forget: bool = False, **opt
     if labels:
         print(f"Wrote {weedscout.export_labels(run, labels)} images and their labels to {labels}")
         return
-    with ExitStack() as stack:
-        bars: dict[str, Any] = {}
-
-        def progress(stage: str, done: float) -> None:
-            if stage not in bars:
-                stack.close()
-                bars[stage] = stack.enter_context(progress_bar(stage, "%"))
-            bars[stage](round(100 * done), 100)
-
+    with stage_bars() as progress:
         finished = (
             weedscout.forget(run, progress=progress) if forget else weedscout.teach(run, progress=progress, **options)
         )
-    reports.print_run(run, summary := finished.summary)
+    reports.print_run(run)
     if not forget:
-        print(f"  Model     {summary['settings']['model']}; give it as --model for other flights of this crop")
+        print(f"  Model     {finished.summary['settings']['model']}; give it as --model for other flights of this crop")

@@ -1,6 +1,5 @@
 """Commands for live feeds and for the server."""
 
-import json
 import signal
 import sys
 import threading
@@ -66,7 +65,7 @@ def run_live(out: Path, server: str | None = None, **options: Any) -> None:
     live(out=out, stop=stop, on_update=shown.update, **options)
     shown.end()
     if (out / "summary.json").is_file():
-        reports.print_run(out, json.loads((out / "summary.json").read_bytes()))
+        reports.print_run(out)
     elif (out / "counts.csv").is_file():
         print(f"The feed had no telemetry, so there is no map. Annotated frames and their counts are in {out}.")
     else:

@@ -1,14 +1,14 @@
 """Commands that train, score and explain models."""
 
 import json
-import sys
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import weedscout
 from weedscout.cli.options import Command, Option
-from weedscout.cli.progress import progress_bar
+from weedscout.cli.progress import stage_bars
+from weedscout.cli.reports import print_warnings
 
 if TYPE_CHECKING:
     from weedscout.models.card import ModelCard
@@ -78,18 +78,14 @@ def _training_options(option: Option) -> None:
     _data_options(option)
 
 
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 def roles(card: "ModelCard") -> str:
     weeds = [name for name in card.classes if name not in card.crop_classes]
     return f"Crop: {', '.join(card.crop_classes) or 'none'}. Weeds: {', '.join(weeds) or 'none'}."
 
 
 def run_train(**options: Any) -> None:
-    with progress_bar("Training", "%") as progress:
-        card = weedscout.train(progress=lambda done: progress(round(100 * done), 100), warn=_warn, **options)
+    with stage_bars() as progress:
+        card = weedscout.train(progress=partial(progress, "Training"), warn=print_warnings, **options)
     print(f"Wrote {options['out']}, after {card.training['epochs']:g} epochs. {roles(card)}")
     if card.scale != 1:
         print(f"It resizes images by {card.scale:g}, as it did those that it learnt from.")
@@ -98,13 +94,13 @@ def run_train(**options: Any) -> None:
         for name, s in ((name, s) for name, s in classes.items() if s["labels"]):
             print(f"  {dataset} {name}: AP50 {s['ap50']:.2f}, precision {s['precision']:.2f}, recall {s['recall']:.2f}")
     if card.gsd_m is None:
-        _warn("without --gsd, flights are not brought to this model's resolution, nor refused as too high.")
+        print_warnings("without --gsd, flights are not brought to this model's resolution, nor refused as too high.")
 
 
 def run_evaluate(model: str, as_json: bool = False, **options: Any) -> None:
     if not as_json:
         options.setdefault("out", Path(f"{Path(model).stem}-evaluation"))
-    result = weedscout.evaluate(model, warn=_warn, **options)
+    result = weedscout.evaluate(model, warn=print_warnings, **options)
     if as_json:
         print(json.dumps(result))
         return
@@ -132,14 +128,6 @@ def run_explain(**options: Any) -> None:
 
 
 def run_compare(**options: Any) -> None:
-    with ExitStack() as current:
-        bars: dict[str, Any] = {}
-
-        def progress(run: str, done: float) -> None:
-            if run not in bars:
-                current.close()
-                bars[run] = current.enter_context(progress_bar(run, "%"))
-            bars[run](round(100 * done), 100)
-
-        comparison = weedscout.compare(progress=progress, warn=_warn, **options)
+    with stage_bars() as progress:
+        comparison = weedscout.compare(progress=progress, warn=print_warnings, **options)
     print(comparison.markdown())
