@@ -110,7 +110,8 @@ def _film(
     rays = camera_rotation(yaw_deg, np.array(plan.pitch_deg), np.array(0)) @ camera.rays(corners_px).T
     corners_m = east_south_m[:, None] + (height_m * rays[:, :2] / -rays[:, 2:]).transpose(0, 2, 1) * [1, -1]
     with av.open(f"file:{path.resolve()}", "w", format="mp4") as container:
-        options = {"preset": "ultrafast", "crf": "20", "x265-params": "log-level=error"} | plan.encoder
+        quiet = {"x265-params": "log-level=error"} if plan.codec == "libx265" else {}
+        options = {"preset": "ultrafast", "crf": "20"} | quiet | plan.encoder
         stream = container.add_stream(plan.codec, rate=plan.frames_per_s, options=options)
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context

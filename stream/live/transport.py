@@ -55,12 +55,11 @@ def writing(address: Address) -> Iterator[OutputContainer]:
 
 
 def _options(address: Address) -> dict[str, str]:
-    return {
-        "protocol_whitelist": _PROTOCOLS[address.scheme],
-        "rtsp_transport": "tcp",  # over UDP, lost packets smear the picture
-        # PyAV's own timeout takes the GIL for every read, thousands of times a second, and starves the reader.
-        "timeout" if address.scheme.startswith("rtsp") else "rw_timeout": str(TIMEOUT_S * 10**6),
-    }
+    # PyAV's own timeout takes the GIL for every read, thousands of times a second, and starves the reader.
+    options, timeout_us = {"protocol_whitelist": _PROTOCOLS[address.scheme]}, str(TIMEOUT_S * 10**6)
+    if address.scheme.startswith("rtsp"):
+        return options | {"timeout": timeout_us, "rtsp_transport": "tcp"}  # over UDP, lost packets smear the picture
+    return options | {"rw_timeout": timeout_us}
 
 
 def _srt_options(address: Address) -> list[str]:
@@ -77,8 +76,9 @@ def _bytes(source: str, *target: str) -> list[str]:
 def _ffmpeg(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
     """PyAV's FFmpeg is built without SRT, so the program passes the bytes on, untouched."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    # In a session of its own, Ctrl-C reaches us and not it.
-    with subprocess.Popen(["ffmpeg", "-nostdin", *arguments], bufsize=0, start_new_session=True, **pipes) as relay:  # type: ignore[call-overload]
+    # In a session of its own, or on Windows a group, Ctrl-C reaches us and not it.
+    apart = {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+    with subprocess.Popen(["ffmpeg", "-nostdin", *arguments], bufsize=0, **apart, **pipes) as relay:  # type: ignore[call-overload]
         try:
             yield relay
         finally:
