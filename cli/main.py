@@ -3,10 +3,12 @@
 import atexit
 import ctypes
 import gc
+import glob
 import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from weedscout.cli.arguments import build_parser
 from weedscout.errors import WeedscoutError
@@ -26,8 +28,22 @@ def _tune_process() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 128 << 20)
 
 
+def _expand_stars(arguments: dict[str, object]) -> None:
+    """Windows' shells leave that to each program."""
+    for paths in arguments.values():
+        if isinstance(paths, list):
+            paths[:] = [match for path in paths for match in _matches(path) or [path]]
+
+
+def _matches(path: object) -> list[Path]:
+    if not isinstance(path, Path) or "*" not in str(path) or path.exists():
+        return []
+    return sorted(map(Path, glob.glob(glob.escape(str(path)).replace("[*]", "*"))))  # noqa: PTH207
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
+    _expand_stars(arguments)
     _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a user's field may have a name that the console cannot show

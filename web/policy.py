@@ -49,7 +49,9 @@ class Policy(Strict):
 
     @property
     def token(self) -> str:
-        token = (self.token_file.read_text() if self.token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()
+        token = (
+            self.token_file.read_text("utf-8-sig") if self.token_file else os.environ.get(TOKEN_VARIABLE, "")
+        ).strip()
         if (token or self.token_file) and len(token) < MIN_TOKEN_LENGTH:
             raise ValueError(f"the token must have at least {MIN_TOKEN_LENGTH} characters")
         return token
@@ -100,6 +102,8 @@ class Policy(Strict):
         refusal = ForbiddenError(
             f"{given}: is not a file or folder in {'the upload' if upload else 'the root folder'}."
         )
+        if not (base / given).is_relative_to(base.anchor):  # to resolve \\host\share, Windows would call that host
+            raise refusal
         try:
             path = (base / given).resolve()
             if not (path.is_relative_to(base) and path.exists()):
