@@ -1,5 +1,6 @@
 """Commands for live feeds and for the server."""
 
+import shutil
 import signal
 import sys
 import threading
@@ -106,7 +107,8 @@ class _StatusLine:
         line = f"{status['state'].capitalize()}: {'; '.join(parts)}"
         state = status["state"], status["connected"], status["provisional"]
         if sys.stderr.isatty():
-            print(f"\r\x1b[K{line[:119]}", end="", file=sys.stderr, flush=True)
+            width = shutil.get_terminal_size().columns - 1  # Windows' console prints escape codes as text
+            print(f"\r{line:{width}.{width}}", end="", file=sys.stderr, flush=True)
         elif state != self._state or time.monotonic() - self._shown_s > PLAIN_LINE_EVERY_S:
             self._shown_s, self._state = time.monotonic(), state
             print(line, file=sys.stderr, flush=True)

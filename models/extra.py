@@ -1,10 +1,15 @@
-"""The `train` extra, which `gpu` also installs."""
+"""The extras: how to install them, and whether `train`, which `gpu` also installs, is there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
 from weedscout.errors import SettingError
+
+
+def how_to_install(extra: str) -> str:
+    # Of all quotes, only these work in every shell.
+    return f"""Install the `{extra}` extra: pip install ".[{extra}]" in weedscout's folder."""
 
 
 def has_train_extra() -> bool:
@@ -18,6 +23,4 @@ def train_extra(purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as missing:
-        raise SettingError(
-            f"{purpose} needs {missing.name}. Install the `train` extra: pip install '.[train]' in weedscout's folder."
-        ) from missing
+        raise SettingError(f"{purpose} needs {missing.name}. {how_to_install('train')}") from missing

@@ -7,7 +7,7 @@ from ray import serve
 
 from weedscout.errors import ServerError
 from weedscout.models import green
-from weedscout.models.extra import has_train_extra
+from weedscout.models.extra import has_train_extra, how_to_install
 from weedscout.models.modelfile import read_model
 from weedscout.ray_app.config import Config, Stage
 from weedscout.ray_app.deployments import Api, Decoders, Detectors, Feeds, Mappers
@@ -50,7 +50,7 @@ def build(config: Config) -> serve.Application:
 def check(config: Config) -> None:
     """A replica whose start fails is tried again and again, with the cause deep in a log."""
     if config.detectors.num_gpus and not has_train_extra():
-        raise ServerError("Detectors on a GPU need torch. Install the `gpu` extra: pip install '.[serve,gpu]'")
+        raise ServerError(f"Detectors on a GPU need torch. {how_to_install('gpu')}")
     for model in config.models:
         if (namesake := config.models_by_name[Path(model).stem]) != model:
             raise ServerError(f"{model}: callers choose by name, and it and {namesake} would share one. Rename it.")

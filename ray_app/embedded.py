@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weedscout.cores import usable_cores
 from weedscout.errors import ServerError, SettingError
 from weedscout.models import green
-from weedscout.models.extra import has_train_extra
+from weedscout.models.extra import has_train_extra, how_to_install
 from weedscout.models.modelfile import read_model
 from weedscout.ray_app.privacy import private_home, stay_on_loopback
 from weedscout.stream.live.address import is_loopback
@@ -34,7 +34,7 @@ def serve(
 ) -> Iterator[str]:
     """Serve until the block ends, and give the URL. `arguments` replace those of the Serve configuration `config`."""
     if not (find_spec("ray") and find_spec("fastapi_offline")):
-        raise SettingError("Serving needs Ray. Install it with: pip install '.[serve]' in weedscout's folder.")
+        raise SettingError(f"Serving needs Ray. {how_to_install('serve')}")
     if "ray" in sys.modules and os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER") != "0":
         raise ServerError("Ray was imported before weedscout.serve could keep it on loopback. Import it afterwards.")
     stay_on_loopback()

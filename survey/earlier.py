@@ -58,7 +58,7 @@ def dropped_options(facts: dict[str, Any], settings: Settings) -> str:
 
 def describe(recording: Recording) -> dict[str, Any]:
     return {name: getattr(recording, name) for name in _PLAIN} | {
-        "files": [str(file if recording.is_live else file.resolve()) for file in recording.files],
+        "files": [(file if recording.is_live else file.resolve()).as_posix() for file in recording.files],
         "telemetry_file": recording.telemetry_file and str(recording.telemetry_file.resolve()),
         "camera": asdict(recording.camera),
         "start": recording.start and recording.start.isoformat(),

@@ -1,6 +1,7 @@
 """The density map as it grows. An update costs what its own ground does, however large the map has become."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,8 @@ class GrowingMap:
         return features
 
     def write(self, path: Path) -> None:
-        with written_whole(path) as scratch:
+        # On Windows a GIS that shows the file holds it. That must not end the flight.
+        with suppress(PermissionError), written_whole(path) as scratch:
             cells = ",\n".join(self._cells.values())
             scratch.write_text(f'{{"type": "FeatureCollection", "provisional": true, "features": [\n{cells}\n]}}\n')
 
