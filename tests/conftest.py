@@ -17,9 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def lack(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 def require(*programs):
     if missing := [program for program in programs if not shutil.which(program)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{' and '.join(missing)} must be on the PATH")
+        lack(f"{' and '.join(missing)} must be on the PATH")
 
 
 @pytest.fixture(scope="session")
