@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 
 from weedscout.errors import RunError, SettingError
+from weedscout.files import needing_room
 from weedscout.geo.exports.display import Display
 from weedscout.geo.exports.isoxml import Names
 from weedscout.geo.exports.writing import Layout, Written, write_export
@@ -91,7 +92,7 @@ def export(
         is_test=water_test,
     )
     label = f"{layout.stem}_{_stem(Path(display.name).stem)}"
-    with TemporaryDirectory(prefix="weedscout-export-") as scratch:
+    with TemporaryDirectory(prefix="weedscout-export-") as scratch, needing_room(Path(scratch).parent):
         staged, readme = Path(scratch), f"{label}_README.txt"
         if water_test:
             result = _stage_water_test(staged / f"{label}_markers.csv", job, layout, at)

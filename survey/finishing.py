@@ -20,7 +20,7 @@ from weedscout.survey.journal import Placement
 from weedscout.survey.live.display import LIVE_FILES
 from weedscout.survey.outputs import write_outputs
 from weedscout.survey.placing import place_frames, place_windows
-from weedscout.survey.scanning import Scanner
+from weedscout.survey.scanning import Scanner, drop_unlisted_pictures
 from weedscout.survey.settings import Settings
 from weedscout.survey.summary import taught_from
 
@@ -78,11 +78,9 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
     # A crash must not leave an old prescription beside a new map, nor a replaced live run its last picture.
     for name in (*OUTPUTS, *LIVE_FILES * (not facts["live"])):
         (out / name).unlink(missing_ok=True)
-    earlier_pictures = set(journal.pictures().values())
     recordings = dict(zip(scanner.digests, scanner.flight.recordings, strict=True))
     journal.finish(placement, facts, scanner.digests, to_store(recordings, journal))
-    for picture in filter(None, earlier_pictures - set(journal.pictures().values())):
-        (out / FRAMES / Path(picture).name).unlink(missing_ok=True)
+    drop_unlisted_pictures(journal, out / FRAMES)
     write_outputs(journal, mapped)
 
 

@@ -11,7 +11,7 @@ import shapely
 from rasterio import Affine
 from rasterio.enums import Resampling
 
-from weedscout.files import written_whole
+from weedscout.files import written_from_memory
 from weedscout.geo.grid import Grid
 from weedscout.models.boxes import corners
 from weedscout.survey.journal import Journal
@@ -75,8 +75,8 @@ def write_overview(path: Path, viewpoints: Viewpoints, journal: Journal) -> None
     place = {"crs": f"EPSG:{viewpoints.map_frame.epsg}", "transform": grid.transform}
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_CACHEMAX=64 << 20),
-        written_whole(path) as scratch,
-        rasterio.open(scratch, "w", "GTiff", *grid.shape[::-1], **layout, **coding, **place) as file,
+        written_from_memory(path) as buffer,
+        rasterio.open(buffer, "w", "GTiff", *grid.shape[::-1], **layout, **coding, **place) as file,
     ):
         for _, window in file.block_windows():
             to_map = grid.transform @ Affine.translation(window.col_off, window.row_off)

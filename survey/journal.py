@@ -3,7 +3,7 @@
 import io
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import shapely
 
 from weedscout.errors import BusyError, RunError
+from weedscout.files import disk_full
 from weedscout.geo.alignment.features import Features
 from weedscout.geo.camera import Camera, Poses
 from weedscout.geo.scene import Scene
@@ -21,11 +22,13 @@ from weedscout.models.detections import Detections
 from weedscout.survey.looking import Look, Request
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 NO_RECORDING = ""  # for what all of a live feed's recordings share
 APPLICATION_ID = 0x57454544  # "WEED"
 FILES_DIGITS = 16
 _BOX = np.dtype([("xyxy_px", "<f4", 4), ("score", "<f4"), ("class_id", "<i2")])
+_LOOK = """fault, gsd_m, searched_xyxy_px, detections, green, feature_xy_px, descriptors, descriptor_bytes,
+    legible_px_wkb, thumbnail_jpeg, chips_jpeg"""
 
 _SCHEMA = f"""
 BEGIN;
@@ -33,11 +36,12 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE arrays (name TEXT PRIMARY KEY, npy BLOB NOT NULL);
 CREATE TABLE recordings (digest TEXT PRIMARY KEY, json TEXT NOT NULL, track_npy BLOB NOT NULL);
 CREATE TABLE frames (
-    recording TEXT, frame INTEGER, fault TEXT, picture TEXT, gsd_m REAL, searched_xyxy_px TEXT,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, recording TEXT, frame INTEGER, is_used INTEGER, picture TEXT,
+    fault TEXT, gsd_m REAL, searched_xyxy_px TEXT,
     detections BLOB, green BLOB, feature_xy_px BLOB, descriptors BLOB, descriptor_bytes INTEGER,
-    legible_px_wkb BLOB, thumbnail_jpeg BLOB, chips_jpeg BLOB,
-    PRIMARY KEY (recording, frame)
+    legible_px_wkb BLOB, thumbnail_jpeg BLOB, chips_jpeg BLOB
 );
+CREATE INDEX by_frame ON frames (recording, frame);
 CREATE TABLE live (recording TEXT, kind TEXT, json TEXT NOT NULL);
 CREATE TABLE corrections (id INTEGER PRIMARY KEY AUTOINCREMENT, json TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
@@ -94,7 +98,9 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
             )
         yield Journal(database, folder)
     except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+        if (code := getattr(error, "sqlite_errorcode", None)) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
+            raise disk_full(folder) from error
+        if code == sqlite3.SQLITE_BUSY:
             raise BusyError(f"{folder}: another weedscout is working on this run. Wait for it to end.") from error
         raise RunError(f"{path}: cannot be used ({error}).") from error
     finally:
@@ -103,10 +109,15 @@ def open_journal(folder: Path, *, write: bool = False) -> Iterator["Journal"]:
 
 
 class Journal:
-    """A recording is named by a digest of its files and of the model, so changed inputs never meet old results."""
+    """A recording is named by a digest of its files and of the model, so changed inputs never meet old results.
+
+    A frame may be looked at again, in full or at another scale, and every look is kept. So a repeated command finds
+    the same looks in the same order, and the stored placement keeps its own until `finish` replaces it.
+    """
 
     def __init__(self, database: sqlite3.Connection, folder: Path) -> None:
         self._database, self.folder = database, folder
+        self._chosen: dict[tuple[str, int], int] = {}  # the id of each frame's look, for the next placement
 
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(text) for name, text in self._database.execute("SELECT name, json FROM facts")}
@@ -114,28 +125,36 @@ class Journal:
     def add(self, recording: str, look: Look, picture: str | None) -> None:
         request, features = look.request, look.features
         row = (
-            *(recording, request.index, look.fault, picture, request.gsd_m),
+            *(recording, request.index, not self._used("id", recording, request.index), picture),
+            *(look.fault, request.gsd_m),
             json.dumps(request.search_xyxy_px.tolist()),
             *(_packed(look.detections), _packed(look.green)),
             *(features.xy_px.astype("<f4").tobytes(), features.descriptors.tobytes(), features.descriptors.shape[1]),
             *(shapely.to_wkb(look.legible_px), look.thumbnail_jpeg, look.chips_jpeg),
         )
         with self._database:
-            self._database.execute(f"INSERT OR REPLACE INTO frames VALUES ({', '.join('?' * len(row))})", row)
+            added = self._database.execute(f"INSERT INTO frames VALUES (NULL{', ?' * len(row)})", row)
+        self._chosen[recording, request.index] = added.lastrowid or 0
 
     def look(self, recording: str, index: int) -> Look | None:
-        query = "SELECT * FROM frames WHERE recording = ? AND frame = ?"
-        if (row := self._database.execute(query, (recording, index)).fetchone()) is None:
-            return None
-        _, _, fault, _, gsd_m, searched, found, green, xy_px, descriptors, width, legible, *jpegs = row
-        read = np.frombuffer
-        features = Features(read(xy_px, "<f4").reshape(-1, 2), read(descriptors, "u1").reshape(-1, width))
-        request = Request(index, np.array(json.loads(searched)), gsd_m)
-        return Look(request, fault, _unpacked(found), _unpacked(green), features, shapely.from_wkb(legible), *jpegs)
+        """The one that was last added or reused; or else the placement's."""
+        return _as_look(index, row) if (row := self._used(_LOOK, recording, index)) else None
+
+    def reuse(self, recording: str, index: int, will_do: Callable[[Look], bool]) -> Look | None:
+        """The earliest look at the frame that will do."""
+        query = f"SELECT id, {_LOOK} FROM frames WHERE recording = ? AND frame = ? ORDER BY id"
+        for number, *row in self._database.execute(query, (recording, index)).fetchall():
+            if will_do(look := _as_look(index, row)):
+                self._chosen[recording, index] = number
+                return look
+        return None
 
     def thumbnail(self, recording: str, index: int) -> bytes:
-        query = "SELECT thumbnail_jpeg FROM frames WHERE recording = ? AND frame = ?"
-        return self._database.execute(query, (recording, index)).fetchone()[0]
+        return self._used("thumbnail_jpeg", recording, index)[0]
+
+    def _used(self, columns: str, recording: str, index: int) -> Any:
+        query = f"SELECT {columns} FROM frames WHERE recording = ? AND frame = ? AND coalesce(id = ?, is_used)"
+        return self._database.execute(query, (recording, index, self._chosen.get((recording, index)))).fetchone()
 
     def change_model(
         self,
@@ -147,9 +166,11 @@ class Journal:
         rows = ((_packed(new.detections), _packed(new.green), new.chips_jpeg, *frame) for frame, new in found.items())
         changed = "detections = ?, green = ?, chips_jpeg = ?"
         with self._database as database:
+            database.execute("DELETE FROM frames WHERE NOT is_used")
             database.executemany(f"UPDATE frames SET {changed} WHERE recording = ? AND frame = ?", rows)
             for old, new in digests.items():
-                database.execute("UPDATE OR REPLACE frames SET recording = ? WHERE recording = ?", (new, old))
+                database.execute("DELETE FROM frames WHERE recording = ? AND recording != ?", (new, old))
+                database.execute("UPDATE frames SET recording = ? WHERE recording = ?", (new, old))
                 database.execute("UPDATE OR REPLACE recordings SET digest = ? WHERE digest = ?", (new, old))
             self._revise(facts)
 
@@ -175,11 +196,16 @@ class Journal:
         row = self._database.execute("SELECT json FROM facts WHERE name = 'revision'").fetchone()
         return int(row[0]) if row else 0
 
+    def revise(self, facts: dict[str, Any]) -> None:
+        """Note facts that the run's files depend on."""
+        with self._database:
+            self._revise(facts)
+
     def _revise(self, facts: dict[str, Any]) -> None:
         self._note(facts | {"revision": self.revision + 1})
 
     def pictures(self) -> dict[tuple[str, int], str | None]:
-        rows = self._database.execute("SELECT recording, frame, picture FROM frames")
+        rows = self._database.execute("SELECT recording, frame, max(picture) FROM frames GROUP BY recording, frame")
         return {(recording, index): picture for recording, index, picture in rows}
 
     def recordings(self) -> dict[str, tuple[dict[str, Any], np.ndarray]]:
@@ -210,6 +236,10 @@ class Journal:
             for table in () if facts["live"] else ("frames", "live"):
                 others = f"DELETE FROM {table} WHERE recording NOT IN (SELECT value FROM json_each(?))"
                 self._database.execute(others, (json.dumps([*digests, NO_RECORDING]),))
+            self._database.executemany(
+                "UPDATE frames SET is_used = NOT is_used WHERE recording = ? AND frame = ? AND is_used != (id = ?)",
+                ((*frame, number) for frame, number in self._chosen.items()),
+            )
             self._database.execute("DELETE FROM recordings")
             rows = ((digest, json.dumps(about), _npy(track)) for digest, (about, track) in recordings.items())
             self._database.executemany("INSERT INTO recordings VALUES (?, ?, ?)", rows)
@@ -253,6 +283,14 @@ class Journal:
     def _note(self, facts: dict[str, Any]) -> None:
         rows = ((name, json.dumps(value)) for name, value in facts.items())
         self._database.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+
+def _as_look(index: int, row: list[Any]) -> Look:
+    fault, gsd_m, searched, found, green, xy_px, descriptors, width, legible, *jpegs = row
+    read = np.frombuffer
+    features = Features(read(xy_px, "<f4").reshape(-1, 2), read(descriptors, "u1").reshape(-1, width))
+    request = Request(index, np.array(json.loads(searched)), gsd_m)
+    return Look(request, fault, _unpacked(found), _unpacked(green), features, shapely.from_wkb(legible), *jpegs)
 
 
 def _packed(found: Detections) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import shapely
 
-from weedscout.errors import FieldError, ImageryError, RunError
+from weedscout.errors import DiskFullError, FieldError, ImageryError, RunError
 from weedscout.files import as_paths
 from weedscout.models.detector import Detector
 from weedscout.stream.card import Card, open_card
@@ -64,7 +64,7 @@ def survey(
 def _usable(card: Card, inputs: list[Path]) -> list[Recording]:
     """A file that was asked for by name must be usable; one found in a folder may be skipped."""
     for path, problem in card.problems.items():
-        if path in inputs:
+        if path in inputs or isinstance(problem, DiskFullError):
             raise problem
     if card.problems and not card.recordings:
         raise type(next(iter(card.problems.values())))("\n".join(card.problem_lines()))

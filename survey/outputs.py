@@ -13,7 +13,7 @@ from weedscout.geo import layers
 from weedscout.geo.density import measure_density
 from weedscout.survey.fieldmap import FieldMap
 from weedscout.survey.findings_file import Evidence, Sightings, write_findings
-from weedscout.survey.folder import FINDINGS, OVERVIEW, PRESCRIPTION, REPORT, SUMMARY
+from weedscout.survey.folder import FINDINGS, OUTPUTS, OVERVIEW, PRESCRIPTION, REPORT, SUMMARY, replacing
 from weedscout.survey.imagery import write_overview
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.report.page import write_report
@@ -29,12 +29,18 @@ def finished_placement(folder: Path, journal: Journal) -> Placement:
 
 
 def write_outputs(journal: Journal, mapped: FieldMap) -> None:
-    folder, card, viewpoints = journal.folder, mapped.card, mapped.viewpoints
+    with replacing(journal.folder, [name for name in OUTPUTS if name != OVERVIEW]) as staged:
+        _write_into(staged, journal, mapped)
+
+
+def _write_into(folder: Path, journal: Journal, mapped: FieldMap) -> None:
+    card, viewpoints = mapped.card, mapped.viewpoints
     map_frame, cell_m = viewpoints.map_frame, mapped.facts["settings"]["cell_m"]
     summary = summarise(mapped)
     summary["revision"] = journal.revision
     with ThreadPoolExecutor(1) as pool:
-        painting = (folder / OVERVIEW).exists() or pool.submit(write_overview, folder / OVERVIEW, viewpoints, journal)
+        is_painted = (journal.folder / OVERVIEW).exists()
+        painting = is_painted or pool.submit(write_overview, folder / OVERVIEW, viewpoints, journal)
         inside = mapped.plants[mapped.in_field]
         density = measure_density(
             mapped.field, mapped.seen, inside, mapped.green, card.classes, card.class_is_weed, cell_m
@@ -48,7 +54,6 @@ def write_outputs(journal: Journal, mapped: FieldMap) -> None:
             summary["prescription"] = job and job.write(folder / PRESCRIPTION)
         except (FieldError, SettingError) as refusal:  # a correction may break a limit that the last order set
             job = None
-            (folder / PRESCRIPTION).unlink(missing_ok=True)
             summary["warnings"].insert(0, f"{NO_PRESCRIPTION} {refusal}")
         track_m = viewpoints.scene.poses.position_m[viewpoints.views.frames, :2]
         evidence = Evidence(weeds_per_m2=density.weeds_per_m2, track_m=track_m, samples=choose_samples(mapped, journal))
@@ -73,7 +78,6 @@ def needs_its_files(folder: Path) -> bool:
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    """It comes last, so that it vouches for the other files."""
     with written_whole(folder / SUMMARY) as scratch:
         scratch.write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
 

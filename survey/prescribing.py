@@ -12,7 +12,7 @@ from weedscout.files import as_paths
 from weedscout.geo.boundary import areas_on_map
 from weedscout.survey.areas import Areas, rules_of
 from weedscout.survey.findings_file import read_findings
-from weedscout.survey.folder import FINDINGS, PRESCRIPTION, REPORT
+from weedscout.survey.folder import FINDINGS, PRESCRIPTION, REPORT, replacing
 from weedscout.survey.journal import open_journal
 from weedscout.survey.order import NOTHING_TO_SET_BACK, QUANTITIES, Order
 from weedscout.survey.outputs import read_summary, write_summary
@@ -63,13 +63,14 @@ def prescribe(
         job = SprayJob(findings, order, rules_of(order, areas, findings.drawn, facts))
         if dry_run:
             return job.figures
-        figures = job.write(run.folder / PRESCRIPTION)
         settings = facts["settings"] | {"prescribed": asdict(order)}
-        journal.note({"areas": asdict(areas), "settings": settings, "is_undone": False})
         warnings = [warning for warning in summary["warnings"] if not warning.startswith((UNDONE, NO_PRESCRIPTION))]
-        summary |= {"prescription": figures, "excluded_ha": figures["excluded_ha"], "warnings": warnings}
-        write_report(run.folder / REPORT, summary, findings, evidence, order, job)
-        write_summary(run.folder, summary)
+        with replacing(run.folder, (PRESCRIPTION, REPORT)) as staged:
+            figures = job.write(staged / PRESCRIPTION)
+            summary |= {"prescription": figures, "excluded_ha": figures["excluded_ha"], "warnings": warnings}
+            write_report(staged / REPORT, summary, findings, evidence, order, job)
+            write_summary(staged, summary | {"revision": summary["revision"] + 1})
+            journal.revise({"areas": asdict(areas), "settings": settings, "is_undone": False})
     for name, option in _WORTH_MISSING.items():
         if getattr(last, name) not in (None, {}) and getattr(order, name) in (None, {}):
             warn(f"The last prescription was made with {option}, and this one is not.")

@@ -48,7 +48,7 @@ class Run:
             rebuild(journal)
 
     def _file(self, name: str) -> Path:
-        if is_out_of_date(self.folder):
+        if is_out_of_date(self.folder) or not (self.folder / SUMMARY).is_file():
             self.rebuild()
         if not (path := self.folder / name).is_file():
             raise RunError(f"{path}: is missing. Run.rebuild() writes it again from the journal.")

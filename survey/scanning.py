@@ -1,10 +1,12 @@
 """Looking at frames on every core, and writing each into the journal as it is finished."""
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,8 @@ def digest(recording: Recording, detector: Detector) -> str:
     for path in recording.files:
         with path.open("rb") as file:
             size = path.stat().st_size
+            if recording.kind == "mosaic":  # an edit may change a few of its tiles, and no other byte
+                digest.update(hashlib.file_digest(file, "sha256").digest())
             for offset in (0, size // 2, max(0, size - DIGEST_BYTES)):
                 file.seek(offset)
                 digest.update(f"{path.name} {size}".encode(errors="replace") + file.read(DIGEST_BYTES))
@@ -85,8 +89,11 @@ class Scanner:
                 requests = {}
                 for row in np.flatnonzero(flight.logged.recording[frames] == number):
                     request = Request(int(flight.index[frames[row]]), search_xyxy_px[row], float(gsd_m[row]))
-                    earlier = self.journal.look(self.digests[number], request.index)
-                    if earlier and (not recording.readable[request.index] or _answers(earlier, request)):
+                    if recording.readable[request.index]:
+                        earlier = self.journal.reuse(self.digests[number], request.index, partial(_answers, request))
+                    else:
+                        earlier = self.journal.look(self.digests[number], request.index)
+                    if earlier:
                         yield int(frames[row]), earlier
                     else:
                         requests[request.index] = request
@@ -117,7 +124,15 @@ def keep(journal: Journal, frames_folder: Path, digest: str, look: Look, keepsak
     journal.add(digest, look, name)
 
 
-def _answers(earlier: Look, request: Request) -> bool:
+def drop_unlisted_pictures(journal: Journal, frames_folder: Path) -> None:
+    """Those of replaced recordings, and any that a killed process wrote and could not list."""
+    listed = set(journal.pictures().values())
+    for path in frames_folder.glob("*"):
+        if path.name not in listed and re.fullmatch(r"[0-9a-f]{8}_\d{6,}\.(mp4|jpg)", path.name):
+            path.unlink()
+
+
+def _answers(request: Request, earlier: Look) -> bool:
     had, wanted = earlier.request.search_xyxy_px, request.search_xyxy_px
     covers = (had[:2] <= wanted[:2]).all() and (had[2:] >= wanted[2:]).all()
     # A frame that could not be read may have been on a failing card.

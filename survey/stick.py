@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from weedscout.errors import SettingError
-from weedscout.files import written_whole
+from weedscout.files import scratch_folder, written_whole
 from weedscout.survey.spray_job import file_digest
 
 LEDGER = ".weedscout-exports.json"
-_OPENED_FIRST = (".XML", ".shp", ".tiff")  # copied last, so that a display never finds one without its companions
+_OPENED_FIRST = (".XML", ".shp", ".tiff")  # placed last, so that a display never finds one without its companions
 
 
 class About(NamedTuple):
@@ -58,16 +58,21 @@ def deliver(staged: Path, stick: Path, about: About, is_same_field: Callable[[Ab
                 f"{stick / name}: is there already, and is not an untouched export of this job. {remedy}"
             )
 
-    stick.mkdir(parents=True, exist_ok=True)
-    for name in sorted(ours, key=lambda name: not name.endswith(_OPENED_FIRST)):
-        (stick / name).unlink()
-    with written_whole(stick / LEDGER) as scratch:
-        kept = [(old, its) for old, its in exports.items() if old not in outdated]
-        scratch.write_text(json.dumps([*kept, (about, files)], indent=1), "utf-8")
-    for name in sorted(files, key=lambda name: name.endswith(_OPENED_FIRST)):
-        (stick / name).parent.mkdir(parents=True, exist_ok=True)
-        with written_whole(stick / name) as scratch:
-            shutil.copyfile(staged / name, scratch)
+    kept = [(old, its) for old, its in exports.items() if old not in outdated]
+    # All is on the stick before anything is replaced, under names that no display would list.
+    with scratch_folder(stick) as waiting:
+        copies = {name: waiting / f"{number}-{digest}" for number, (name, digest) in enumerate(files.items())}
+        for name, copy in copies.items():
+            with written_whole(copy) as scratch:
+                shutil.copyfile(staged / name, scratch)
+        with written_whole(waiting / LEDGER) as scratch:
+            scratch.write_text(json.dumps([*kept, (about, files)], indent=1), "utf-8")
+        for name in sorted(ours, key=lambda name: (not name.endswith(_OPENED_FIRST), name)):
+            (stick / name).unlink()
+        (waiting / LEDGER).replace(stick / LEDGER)
+        for name in sorted(files, key=lambda name: (name.endswith(_OPENED_FIRST), name)):
+            (stick / name).parent.mkdir(parents=True, exist_ok=True)
+            copies[name].replace(stick / name)
     return sorted(files)
 
 

@@ -107,6 +107,6 @@ def test_two_writers_cannot_share_a_run(own_run, flight, map_it):
 
 def test_a_newer_format_is_refused(own_run):
     with closing(sqlite3.connect(own_run.folder / "journal.sqlite")) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(RunError, match="newer weedscout"):
         weedscout.Run(own_run.folder)

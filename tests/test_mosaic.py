@@ -7,6 +7,7 @@ import shapely
 from helpers import assert_mapped_well
 from rasterio.enums import Resampling
 from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
 
 from weedscout.errors import ImageryError
 from weedscout.survey.synthetic_field import GSD_M, draw_field
@@ -96,3 +97,13 @@ def test_mosaics_that_cannot_be_mapped(field, tmp_path, map_it):
     (tmp_path / "heights").mkdir()
     with pytest.raises(ImageryError, match="not an 8-bit RGB orthomosaic"):
         map_it(write_mosaic(field, tmp_path / "heights", np.zeros((1, 50, 50), np.float32)))
+
+
+def test_an_edit_that_keeps_the_files_size_is_noticed(field, tmp_path, map_it):
+    before = map_it(mosaic := write_mosaic(field, tmp_path)).summary["crop_plants"]
+    with rasterio.open(mosaic.card / "ortho.tif", "r+") as file:
+        window = Window(1024, 256, 512, 256)
+        file.write(
+            np.median(file.read(window=window), (1, 2), keepdims=True).repeat(256, 1).repeat(512, 2), window=window
+        )
+    assert map_it(mosaic).summary["crop_plants"] < before

@@ -100,6 +100,13 @@ def test_the_result_is_an_ordinary_model_and_can_be_forgotten(field, answered, t
         weedscout.forget(run)
 
 
+def test_teaching_goes_on_from_a_model_that_it_had_written(answered, taught, tmp_path):
+    folder, stages = shutil.copytree(answered.folder, tmp_path / "run"), set()
+    shutil.copy(taught.folder / "taught.wsm", folder)
+    run = weedscout.teach(folder, progress=lambda stage, done: stages.add(stage))
+    assert stages == {"Mapping"} and run.plants.equals(taught.plants)
+
+
 def test_mapping_again_says_if_it_drops_the_teaching(field, answered, taught, tmp_path):
     folder = shutil.copytree(taught.folder, tmp_path / "run")
     kept = weedscout.map_flight(field[0].path, folder, model=folder / "taught.wsm", gnss="rtk").summary

@@ -12,7 +12,7 @@ from labelled import pictures, save_coco, save_labelme, save_yolo
 
 import weedscout
 from weedscout.cli.main import main
-from weedscout.errors import ModelError, RunError, SettingError
+from weedscout.errors import BusyError, DiskFullError, ModelError, RunError, SettingError
 from weedscout.models.modelfile import read_model
 from weedscout.models.presets import presets
 from weedscout.models.training import fitting
@@ -69,6 +69,20 @@ def test_one_seed_gives_one_model_even_if_training_is_interrupted(data, tiny_rec
     shares = []
     assert train("broken.wsm", progress=shares.append) == train("whole.wsm") != train("other.wsm", seed=6)
     assert shares[0] > 0.4 and not list(tmp_path.glob("*.checkpoint"))
+
+
+def test_a_second_training_of_one_file_is_refused_and_a_full_disk_is_named(data, tiny_recipe, tmp_path):
+    def train(**options):
+        weedscout.train(data, tmp_path / "out/a.wsm", recipe=tiny_recipe, crop=["potato"], **options)
+
+    with pytest.raises(BusyError, match=r"a\.wsm: another weedscout"):
+        train(progress=lambda done: train(seed=1))
+    with (
+        pytest.importorskip("faults").size_limit(3_000_000),
+        pytest.raises(DiskFullError, match="out: the disk is full"),
+    ):
+        train()
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_fine_tuning_keeps_the_layers_and_each_known_class_by_its_name(tmp_path):

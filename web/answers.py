@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 
-from weedscout.errors import BusyError, WeedscoutError
+from weedscout.errors import BusyError, DiskFullError, WeedscoutError
 from weedscout.web.jobs import ConflictError, NotFoundError, UnavailableError
 from weedscout.web.policy import ForbiddenError
 from weedscout.web.uploads import TooLargeError
@@ -21,6 +21,7 @@ _STATUSES = {
     TooLargeError: 413,
     BusyError: 429,
     UnavailableError: 503,
+    DiskFullError: 507,
 }
 
 

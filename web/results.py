@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fastapi.responses import StreamingResponse
 
+from weedscout.files import SCRATCH_FOLDER
 from weedscout.web.jobs import NotFoundError
 
 PIECE_BYTES = 4 << 20
@@ -15,7 +16,8 @@ PIECE_BYTES = 4 << 20
 
 def list_results(run: Path) -> list[str]:
     paths = (path.relative_to(run) for path in sorted(run.rglob("[!.]*")) if path.is_file())
-    return [path.as_posix() for path in paths if path.parts[0] != "repaired"]  # that is a copy of the input
+    # What was repaired is a copy of the input.
+    return [path.as_posix() for path in paths if path.parts[0] not in ("repaired", SCRATCH_FOLDER)]
 
 
 def file_answer(run: Path, name: str) -> StreamingResponse:

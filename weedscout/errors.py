@@ -33,6 +33,10 @@ class BusyError(RunError):
     """Another process holds the run, or a server's queue is full. The same call may succeed later."""
 
 
+class DiskFullError(WeedscoutError):
+    """A file cannot be written for lack of room. The same call goes on once there is some."""
+
+
 class FeedError(WeedscoutError):
     """A live feed's address cannot be used."""
 

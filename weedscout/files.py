@@ -1,9 +1,17 @@
 """Paths, and files that appear whole or not at all."""
 
+import errno
+import io
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from weedscout.errors import DiskFullError
+
+SCRATCH_FILES = ".*.partial.*"
+SCRATCH_FOLDER = ".weedscout-partial"
 
 
 def as_paths(one_or_many: str | Path | Sequence[str | Path]) -> list[Path]:
@@ -13,13 +21,49 @@ def as_paths(one_or_many: str | Path | Sequence[str | Path]) -> list[Path]:
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` if the block succeeds."""
-    # The suffix stays last because GDAL and OpenCV choose the format by it.
+    # The suffix stays last because image libraries choose the format by it.
     scratch = path.with_name(f".{path.stem}.partial{path.suffix}")
     scratch.unlink(missing_ok=True)
     try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        with needing_room(path.parent):
+            yield scratch
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def written_from_memory(path: Path) -> Iterator[io.BytesIO]:
+    """On a full disk GDAL may cut a file short and say nothing, and torch does not say why it failed."""
+    yield (buffer := io.BytesIO())
+    with written_whole(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+@contextmanager
+def scratch_folder(parent: Path, ending: str = "") -> Iterator[Path]:
+    """Its name is fixed, so that what a killed process left in it goes with the next."""
+    shutil.rmtree(scratch := parent / f"{SCRATCH_FOLDER}{ending}", ignore_errors=True)
+    try:
+        with needing_room(parent):
+            scratch.mkdir(parents=True)
+            yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def needing_room(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise disk_full(folder) from error
+
+
+def disk_full(folder: Path) -> DiskFullError:
+    folder = folder.parent if folder.name.startswith(SCRATCH_FOLDER) else folder
+    return DiskFullError(f"{folder}: the disk is full, or takes no more. Make room, and repeat the command.")

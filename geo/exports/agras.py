@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 
+from weedscout.files import written_from_memory
 from weedscout.geo.exports.vectors import write_polygons
 from weedscout.geo.spraying.prescription import Prescription
 from weedscout.geo.spraying.zones import lon_lat_polygons
@@ -20,7 +21,10 @@ def write_agras(folder: Path, name: str, grid: Prescription) -> Path:
     rates = grid.rates_l_ha.astype(np.float32)
     rates = np.where(rates > grid.rates_l_ha, np.nextafter(rates, np.float32(0)), rates)  # never above the rate given
     path, transform, (rows, columns) = folder / "Rx" / f"{name}.tiff", grid.lattice.transform, grid.lattice.shape
-    with rasterio.open(path, "w", "GTiff", columns, rows, 1, "EPSG:4326", transform, "float32") as file:
+    with (
+        written_from_memory(path) as buffer,
+        rasterio.open(buffer, "w", "GTiff", columns, rows, 1, "EPSG:4326", transform, "float32") as file,
+    ):
         file.write(rates[grid.levels], 1)
     # A world file places the first pixel's centre, where the GeoTIFF places its corner.
     world = transform.a, 0, 0, transform.e, *transform @ (0.5, 0.5)

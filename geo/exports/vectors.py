@@ -1,12 +1,15 @@
 """Zones as a shapefile, a GeoPackage or KML."""
 
+from functools import partial
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import numpy as np
 import pyogrio.raw
 import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
 
+from weedscout.files import disk_full, written_from_memory
 from weedscout.geo.spraying.lattice import DECIMALS
 from weedscout.geo.spraying.zones import Zones
 from weedscout.geo.units import RATE
@@ -30,9 +33,20 @@ def write_zones(path: Path, file_format: str, zones: Zones, title: str, units: s
 
 
 def write_polygons(path: Path, polygons: np.ndarray, columns: dict[str, np.ndarray]) -> None:
-    options = {"layer": LAYER, "dataset_options": {"VERSION": "1.2"}} if path.suffix == ".gpkg" else {}
     values = shapely.to_wkb(polygons), list(columns.values()), list(columns)
-    pyogrio.raw.write(path, *values, geometry_type="Polygon", crs="EPSG:4326", **options)
+    write = partial(pyogrio.raw.write, geometry_type="Polygon", crs="EPSG:4326")
+    if path.suffix == ".gpkg":
+        with written_from_memory(path) as buffer:
+            write(buffer, *values, driver="GPKG", layer=LAYER, dataset_options={"VERSION": "1.2"})
+        return
+    # A shapefile cannot be made in memory, and on a full disk GDAL may cut its parts short and say nothing.
+    try:
+        write(path, *values)
+        about, _, wkb, found = pyogrio.raw.read(path)
+    except (DataLayerError, DataSourceError) as error:
+        raise disk_full(path.parent) from error
+    if not (about["crs"] and len(wkb) == len(polygons) and all(wkb) and len(found) == len(columns)):
+        raise disk_full(path.parent)
 
 
 def read_rates(path: Path, file_format: str, units: str) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags
 
+from weedscout.files import needing_room
 from weedscout.images import open_image, read_rgb
 from weedscout.models.datasets.labelme import EmbeddedImage
 from weedscout.models.datasets.labels import OUTLINE_POINTS, Findings, Labels
@@ -61,7 +62,7 @@ def checked_plants(labelset: LabelSet, split: str, classes: Sequence[str], findi
 def load(images: Sequence[Plants], scale: float, findings: Findings) -> list[LabelledImage]:
     """Pixels are kept in a nameless temporary file, so that a data set may be larger than memory."""
     placed = []
-    with tempfile.TemporaryFile() as store:
+    with needing_room(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as store:
         for plants, rgb in decoded(images, findings):
             size_px = np.array(rgb.shape[1::-1])
             rgb = resized(rgb, scale)

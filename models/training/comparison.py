@@ -32,6 +32,7 @@ with train_extra("Comparing architectures"):
     from weedscout.models.evaluation.scores import Trial
     from weedscout.models.evaluation.tables import Comparison
     from weedscout.models.training.export import export, round_kernels
+    from weedscout.models.training.locking import making
     from weedscout.models.training.preparing import prepare
     from weedscout.models.training.run import TrainingRun, fingerprint
     from weedscout.models.training.train import check_settings
@@ -99,16 +100,17 @@ def compare(
             epochs=epochs,
             seed=seed,
         )
-        model = run.train(path := out / f"{label}.wsm", device, partial(progress, label))
-        detector, findings = Detector.load(model), Findings()
-        trials = {split: Trial.of(detector, some, classes, findings) for split, some in held_out.items()}
-        report(findings, skip_bad, warn)
-        score = trials["val"].best_score()
-        replace(model, card=model.card.with_threshold(score)).write(path)
-        curve = model.card.training["map50_by_epoch"]
-        facts = {"arch": name, "seed": seed, "min_score": score, "map50_by_epoch": curve}
-        _write(result, facts | {split: trial.scores(score) for split, trial in trials.items()})
-        run.checkpoint(path).unlink()
+        with making(path := out / f"{label}.wsm"):
+            model = run.train(path, device, partial(progress, label))
+            detector, findings = Detector.load(model), Findings()
+            trials = {split: Trial.of(detector, some, classes, findings) for split, some in held_out.items()}
+            report(findings, skip_bad, warn)
+            score = trials["val"].best_score()
+            replace(model, card=model.card.with_threshold(score)).write(path)
+            curve = model.card.training["map50_by_epoch"]
+            facts = {"arch": name, "seed": seed, "min_score": score, "map50_by_epoch": curve}
+            _write(result, facts | {split: trial.scores(score) for split, trial in trials.items()})
+            run.checkpoint(path).unlink()
 
     for name, architecture in architectures.items():
         if not (result := out / f"{name}.costs.json").exists():
@@ -133,7 +135,7 @@ def _held_out_fingerprint(held_out: dict[str, list[Plants]]) -> str:
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Results that were trained differently must not be averaged."""
     if not (file := out / "settings.json").exists():
-        if out.exists() and any(out.iterdir()):
+        if out.exists() and any(out.glob("[!.]*")):
             raise RunError(f"{out}: holds files that are not a comparison's. Choose an empty folder.")
         out.mkdir(parents=True, exist_ok=True)
         _write(file, settings)

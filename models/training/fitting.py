@@ -17,7 +17,7 @@ from torch import nn
 
 from weedscout.cores import usable_cores
 from weedscout.errors import ModelError, SettingError
-from weedscout.files import written_whole
+from weedscout.files import written_from_memory
 from weedscout.models.architectures.network import TorchNetwork, as_input
 from weedscout.models.datasets.loading import Dataset
 from weedscout.models.devices import DEVICES
@@ -28,6 +28,7 @@ from weedscout.models.training.recipe import Recipe
 from weedscout.models.training.sparing import sparing_unknown
 
 WARM_UP_SHARE = 0.03
+CLOCK_SLACK = 0.2  # of a time limit; a machine that keeps to it trains alike each time, though a step may be slow
 CHECKPOINT_EVERY_S = 60
 VALIDATIONS = 8
 AVERAGE_EVERY_STEPS = 4
@@ -90,9 +91,10 @@ def fit(
         [value for value in part.state_dict().values() if value.is_floating_point()] for part in (average, network)
     )
     epoch_px = sum(image.rgb[..., 0].size for dataset in datasets for image in dataset.train)
+    slack = CLOCK_SLACK * math.isfinite(epochs)
 
     def share_done() -> float:
-        return max(state.epochs / epochs, state.spent_s / seconds)
+        return max(state.epochs / epochs, (state.spent_s / seconds - slack) / (1 - slack))
 
     batches = _batches(Crops(datasets, recipe), recipe, seed, state, share_done, ahead=device.type == "cuda")
     started, saved_at_s = time.monotonic() - state.spent_s, state.spent_s
@@ -109,8 +111,8 @@ def fit(
             average.eval()  # or timm goes on with the attention biases that it cached last time
             state.map50_by_epoch.append([round(state.epochs, 1), round(validate(average), 3)])
         if checkpoint and (state.spent_s - saved_at_s > CHECKPOINT_EVERY_S or share_done() >= 1):
-            with written_whole(checkpoint) as scratch:
-                torch.save({"progress": asdict(state), "parts": [part.state_dict() for part in parts]}, scratch)
+            with written_from_memory(checkpoint) as buffer:
+                torch.save({"progress": asdict(state), "parts": [part.state_dict() for part in parts]}, buffer)
             saved_at_s = state.spent_s
         progress(min(share_done(), 1))
     return average.cpu(), state

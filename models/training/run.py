@@ -43,8 +43,10 @@ class TrainingRun:
     def checkpoint(self, out: Path) -> Path:
         """Named after everything that shapes the run, so that no other run resumes from it."""
         settings = self.architecture, self.recipe, self.card.classes, self.epochs, self.minutes, self.seed
-        digest = hashlib.sha256(repr((*settings, [m.digest for m in (self.start, *self.teachers) if m])).encode())
-        digest.update(fingerprint(self.datasets).encode())
+        digest = hashlib.sha256(repr((*settings, [m and m.digest for m in (self.start, *self.teachers)])).encode())
+        for dataset in self.datasets:
+            for images in (dataset.train, dataset.validation):
+                digest.update(fingerprint([replace(dataset, train=images)]).encode())
         return out.with_name(f"{out.name}.{digest.hexdigest()[:12]}.checkpoint")
 
     def train(self, out: Path, device_name: str, progress: Callable[[float], None]) -> ModelFile:

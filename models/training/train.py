@@ -20,6 +20,7 @@ with train_extra("Training"):
     from weedscout.models.training.calibration import calibrate
     from weedscout.models.training.export import architecture_of
     from weedscout.models.training.fitting import choose_device
+    from weedscout.models.training.locking import making
     from weedscout.models.training.preparing import prepare
     from weedscout.models.training.rounding import in_integers
     from weedscout.models.training.run import TrainingRun
@@ -99,11 +100,12 @@ def train(
         start=start,
         teachers=[read_model(teacher) for teacher in teachers],
     )
-    model = run.train(out, device, progress)
-    model = in_integers(model, [image.rgb for dataset in datasets for image in dataset.train])
-    model = replace(model, card=calibrate(model, datasets))
-    model.write(out)
-    run.checkpoint(out).unlink(missing_ok=True)
+    with making(out):
+        model = run.train(out, device, progress)
+        model = in_integers(model, [image.rgb for dataset in datasets for image in dataset.train])
+        model = replace(model, card=calibrate(model, datasets))
+        model.write(out)
+        run.checkpoint(out).unlink(missing_ok=True)
     return model.card
 
 

@@ -11,9 +11,10 @@ from PIL import Image
 from weedscout.files import written_whole
 from weedscout.models.detections import Detections
 from weedscout.models.stills import draw_boxes
+from weedscout.survey.folder import ANNOTATED
 
 STATUS, LATEST = LIVE_FILES = "live.json", "latest.jpg"
-COUNTS, ANNOTATED = "counts.csv", "annotated"
+COUNTS = "counts.csv"
 SHOWN_SIDE_PX = 1280
 
 
@@ -36,6 +37,6 @@ def keep_shown(folder: Path, time: str, name: str, weeds: int, crop_plants: int)
     (folder / ANNOTATED).mkdir(exist_ok=True)
     with written_whole(folder / ANNOTATED / name) as scratch:
         scratch.write_bytes((folder / LATEST).read_bytes())
-    with (folder / COUNTS).open("a") as file:
-        header = "time,picture,weeds,crop_plants\n" * (not file.tell())
-        file.write(f"{header}{time},{ANNOTATED}/{name},{weeds},{crop_plants}\n")
+    before = (folder / COUNTS).read_text() if (folder / COUNTS).exists() else "time,picture,weeds,crop_plants\n"
+    with written_whole(folder / COUNTS) as scratch:
+        scratch.write_text(f"{before}{time},{ANNOTATED}/{name},{weeds},{crop_plants}\n")

@@ -17,7 +17,7 @@ from weedscout.stream.live.fixes import Fixes
 from weedscout.survey.earlier import dropped_options
 from weedscout.survey.fitness import Limits
 from weedscout.survey.flight import NIGHT, read_areas
-from weedscout.survey.folder import SUMMARY, claimed
+from weedscout.survey.folder import ANNOTATED, SUMMARY, claimed
 from weedscout.survey.journal import FILE_NAME, Journal
 from weedscout.survey.live import display
 from weedscout.survey.live.ending import end_run
@@ -60,7 +60,7 @@ def live(
     fixes = telemetry if isinstance(telemetry, Fixes) else Fixes()
     boundary, _ = read_areas(settings)
     if not (out / FILE_NAME).exists():
-        for name in (*display.LIVE_FILES, display.COUNTS, display.ANNOTATED):
+        for name in (*display.LIVE_FILES, display.COUNTS, ANNOTATED):
             if (out / name).exists():
                 raise RunError(f"{out}: already holds {name}, and is not a weedscout run. Give --out another folder.")
     failure = None
@@ -71,7 +71,7 @@ def live(
         sketch = Sketch(read_fixes(journal, fixes), boundary, settings, limits)
         preview = Preview(out, journal, fixes, sketch, GrowingMap(detector.card, settings.cell_m))
         preview.restore(legs)
-        was_cut_short, stop = bool(legs) and not (out / SUMMARY).exists(), stop or threading.Event()
+        was_cut_short, stop = bool(legs) and not _has_ended(journal), stop or threading.Event()
 
         # The ports are free again before the ending, for the next battery.
         with _sources(video, listen, mavlink, fixes, telemetry is None) as feed:
@@ -133,6 +133,13 @@ def _is_old(legs: list[Leg]) -> bool:
     return bool(legs) and time.time() - legs[-1].start_s > NIGHT.total_seconds()
 
 
+def _has_ended(journal: Journal) -> bool:
+    """After a crash, the run's files may be those of the battery before."""
+    facts = journal.facts()
+    mapped = (facts.get("live") or {}).get("frames", {}).get("looked_at")
+    return (journal.folder / SUMMARY).exists() and mapped == facts.get("live_frames", {}).get("looked_at")
+
+
 def live_settings(options: dict[str, Any], idle_s: float | None) -> Settings:
     if options.get("control") or options.get("video_start_s") is not None:
         raise SettingError("--control and --video-start refer to a recording. Give them when you map the card.")
@@ -173,7 +180,7 @@ def _earlier_legs(out: Path, journal: Journal, detector: Detector, settings: Set
         raise RunError(f"{out}: holds a live run of another model. Give that model, or --out a new folder.")
     if legs and (dropped := dropped_options(journal.facts(), settings)):
         raise RunError(f"{out}: was mapped with {dropped}. To go on with it, give the same options again.")
-    if _is_old(legs) and (out / SUMMARY).exists():
+    if _is_old(legs) and _has_ended(journal):
         raise RunError(f"{out}: holds the map of an earlier flight. Give --out a new folder.")
     return legs
 

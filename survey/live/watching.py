@@ -114,7 +114,7 @@ class Watcher:
         links = timing.link(index, look.features, outlook.camera)
         was_spoilt = self.latest and self.latest["fault"]
         self._is_linked, is_still = bool(len(links) or not leg.time_s), timing.is_still(links)
-        self._show(picture, look, wanted, None if outlook.has_fix or is_still else f"{leg.digest[:8]}_{index:06}.jpg")
+        self.latest = shown = self._show(picture, look, wanted)
         self.frames["looked_at"] += 1
         if is_still:
             return
@@ -131,6 +131,9 @@ class Watcher:
         leg.save(self._journal)
         # One picture shows why a stretch is spoilt.
         keep(self._journal, self._out / FRAMES, leg.digest, look, None if look.fault and was_spoilt else keepsake)
+        if not (outlook.has_fix or look.fault):
+            name = f"{leg.digest[:8]}_{index:06}.jpg"
+            display.keep_shown(self._out, shown["time"], name, shown["weeds"], shown["crop_plants"])
         self._preview.add(leg, index, links, wanted.arrived_s)
 
     def _new_leg(self, connection: Connection, first: Arrival, size_px: tuple[int, int]) -> Leg:
@@ -150,15 +153,13 @@ class Watcher:
     def _outlook(self, time_s: float) -> Outlook:
         return outlook_at(self.legs[-1], time_s, self._fixes, self._hints, self._preview.scale)
 
-    def _show(self, picture: Picture, look: Look, wanted: Arrival, keep_as: str | None) -> None:
+    def _show(self, picture: Picture, look: Look, wanted: Arrival) -> dict[str, Any]:
         class_is_weed = self._detector.card.class_is_weed
         weeds = int(class_is_weed[look.detections.class_id].sum())
         counts = {"weeds": weeds, "crop_plants": len(look.detections) - weeds}
         arrived = datetime.fromtimestamp(wanted.arrived_s).astimezone().isoformat(timespec="milliseconds")
         display.show_frame(self._out, picture.rgb, look.detections, class_is_weed)
-        if keep_as and not look.fault:
-            display.keep_shown(self._out, arrived, keep_as, **counts)
-        self.latest = {"time": arrived, **counts, "fault": look.fault or None}
+        return {"time": arrived, **counts, "fault": look.fault or None}
 
 
 def _search_px(camera: Camera, count: int) -> np.ndarray:

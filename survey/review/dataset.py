@@ -3,12 +3,12 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 
 from weedscout.errors import SettingError
+from weedscout.files import scratch_folder
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.detector import Detector
 from weedscout.models.lesson import Lesson
@@ -27,9 +27,7 @@ def write_dataset(mapped: FieldMap, detector: Detector, to: Path) -> int:
     lessons = cut_lessons(mapped, detector.card)
     sources = sorted({lesson.source for lesson in lessons})
     held_out = sources[1::VALIDATION_EVERY]
-    to.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".dataset-", dir=to.parent) as scratch:
-        root = Path(scratch, "dataset")
+    with scratch_folder(to.parent, f"-{to.name}") as root:
         for number, lesson in enumerate(lessons):
             split, name = "val" if lesson.source in held_out else "train", f"{lesson.source}_{number:04}"
             for kind in ("images", "labels"):

@@ -1,8 +1,11 @@
 """Adapting a run's model from the user's answers, and mapping the run again with it."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +44,11 @@ def teach(
 ) -> Run:
     """Write a model that has learnt the run's answers to `out`, by default in the run, and map the run again with it.
 
-    It starts from the model that first mapped the run, so an answer that was undone leaves no trace.
+    It starts from the model that first mapped the run, so an answer that was undone leaves no trace. An interrupted
+    call learns again, unless it had written the model.
     """
     from weedscout.models.training.adapting import adapt  # it needs torch
+    from weedscout.models.training.locking import making
 
     run = up_to_date(run)
     out = Path(out or run.folder / TAUGHT).resolve()
@@ -59,13 +64,18 @@ def teach(
             raise SettingError(f"{out}: is the model to start from, and is not replaced. Choose another --out.")
         _check_fits(start, mapped)
         prepare_destination(out)
-        lessons = cut_lessons(mapped, start.card)
         threshold = start.card.threshold(
             float(np.median(mapped.gsd_m)), mapped.facts["recordings"][0]["kind"] == "video"
         )
-        model = adapt(start, mapped.card, lessons, threshold, out.stem, device, lambda done: progress("Learning", done))
-        model.write(out)
-        _detect_again(journal, mapped.viewpoints, load_on(device, out), str(out), first, progress)
+        files = [files_of(about["digest"]) for about in mapped.facts["recordings"]]
+        course = hashlib.sha256(repr((start.digest, files, journal.corrections(), out.stem)).encode()).hexdigest()
+        with making(out):
+            if not _has_learnt(out, course):
+                lessons, learning = cut_lessons(mapped, start.card), partial(progress, "Learning")
+                model = adapt(start, mapped.card, lessons, threshold, out.stem, device, learning)
+                training = model.card.training | {"answers_sha256": course}
+                replace(model, card=replace(model.card, training=training)).write(out)
+            _detect_again(journal, mapped.viewpoints, load_on(device, out), str(out), first, progress)
     return run
 
 
@@ -85,6 +95,12 @@ def export_labels(run: Run | str | Path, to: str | Path) -> int:
     with open_journal(up_to_date(run).folder) as journal:
         mapped, facts = _mapped(journal), journal.facts()
     return write_dataset(mapped, Detector.load(_first_model(facts)["model"]), Path(to))
+
+
+def _has_learnt(model: Path, course: str) -> bool:
+    with suppress(ModelError):
+        return read_model(model).card.training.get("answers_sha256") == course
+    return False
 
 
 def _mapped(journal: Journal) -> FieldMap:
