@@ -1,4 +1,4 @@
-"""Live feeds through a real MediaMTX. The flights take real time, so they are all flown at once."""
+"""Live feeds through a real MediaMTX. The flights take real time, so several are flown at once."""
 
 import json
 import select
@@ -28,6 +28,7 @@ from weedscout.survey.synthetic_flight import fly
 from weedscout.survey.workers import Workers
 
 PASSWORD = "hunter2hunter2"
+AT_ONCE = 5  # two slow cores keep up with this many
 
 
 @dataclass
@@ -126,8 +127,8 @@ def stalling_card(flight, folder):
 
 
 class SlowWorkers(Workers):
-    def detector(self, model):
-        real = super().detector(model)
+    def detector(self, model, device):
+        real = super().detector(model, device)
         return replace(real, network=lambda tiles, min_score: (time.sleep(2.5), real.network(tiles, min_score))[1])
 
 
@@ -156,7 +157,7 @@ def flown(live_flight, media, tmp_path_factory):
         "command": lambda: by_command(flight, new("command"), media),
     }
     klv = klv_card(flight, new("klv-card"))
-    with ThreadPoolExecutor(len(cases)) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         futures = {name: pool.submit(case) for name, case in cases.items()}
     return lambda name: futures[name].result()
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import av
 from av.container import InputContainer
 
 from weedscout.errors import FeedError
@@ -41,10 +42,15 @@ class Gate:
             inner = Address("rtmp", "127.0.0.1", probe.getsockname()[1], path=self._path)
         admitted = threading.Event()
         threading.Thread(target=self._relay, args=(drone, inner, admitted), daemon=True).start()
-        with reading(inner, listen=True) as container:
-            if not admitted.is_set():
-                raise PermissionError(0, "the sender gave another stream key")
-            yield container
+        try:
+            with reading(inner, listen=True) as container:
+                if admitted.is_set():
+                    yield container
+                    return
+        except av.FFmpegError:
+            if admitted.is_set():
+                raise
+        raise PermissionError(0, "the sender gave another stream key")
 
     def _relay(self, drone: socket.socket, inner: Address, admitted: threading.Event) -> None:
         greeting, deadline_s = b"", time.monotonic() + TIMEOUT_S
