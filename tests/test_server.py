@@ -291,11 +291,12 @@ def test_a_client_says_when_there_is_no_server(flight, tmp_path):
     assert result.returncode == 2 and "cannot be reached" in result.stderr
 
 
-def test_the_page_signs_in_submits_a_card_opens_it_and_watches_a_feed(server, media, flight, run, open_page):
+def test_the_page_signs_in_submits_a_card_opens_it_and_watches_a_feed(server, media, flight, run, open_page, tmp_path):
+    shutil.copytree(run.folder, shutil.copytree(flight.card, tmp_path / "card") / "earlier run")
     page = open_page(server.url)
     page.get_by_label("This server's token").fill(TOKEN)
     page.get_by_role("button", name="Open").click()
-    page.locator("[name=folder]").set_input_files(flight.card)
+    page.locator("[name=folder]").set_input_files(tmp_path / "card")
     page.locator("[name=boundary]").set_input_files(flight.boundary)
     page.locator("[name=title]").fill("<i>North</i>")
     page.locator("[name=rate]").fill("200")
@@ -317,6 +318,7 @@ def test_the_page_signs_in_submits_a_card_opens_it_and_watches_a_feed(server, me
 
     north.get_by_role("button", name="Open").click()
     expect(page.locator("#figures")).to_contain_text(f"{run.summary['weeds']}weeds")
+    expect(page.locator("#warnings li")).to_have_count(len(run.summary["warnings"]))
     page.get_by_role("tab", name="Check").click()
     expect(page.locator("#question:not(.stale) img")).to_be_visible()
     page.keyboard.press("n")

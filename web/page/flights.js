@@ -71,7 +71,10 @@ async function submit(form, server, progress) {
   }
   const isRead = (path) => server.upload_suffixes.some((suffix) => path.toLowerCase().endsWith(suffix)) && !/(^|\/)\./.test(path);
   const named = (folder, input) => [...input.files].map((file) => [`${folder}/${file.webkitRelativePath || file.name}`, file]);
-  const card = source === "feed" ? [] : named("card", form[source]).filter(([path]) => isRead(path));
+  const chosen = source === "feed" ? [] : named("card", form[source]);
+  // A run on the card would arrive without its journal, and its frames and maps be taken for imagery.
+  const runs = chosen.flatMap(([path]) => /^(card\/.+\/)journal\.sqlite$/.exec(path)?.[1] ?? []);
+  const card = chosen.filter(([path]) => isRead(path) && !runs.some((run) => path.startsWith(run)));
   const boundary = named("field", form.boundary);
   if (source !== "feed" && !card.length) throw new Error("There is no video, photo or mosaic among those files.");
   // A shapefile comes with its other parts.
