@@ -110,6 +110,10 @@ def test_which_classes_are_crop_is_asked_once(tmp_path, capsys):
     pt = save(tmp_path / "beet.pt", names=("beet", "dock"))
     with pytest.raises(SettingError, match=r"weedscout convert .*beet\.pt --crop CLASS"):
         read_model(pt)
+    data = save_yolo(tmp_path / "data", pictures(2))
+    (data / "data.yaml").write_text("train: images/train\nnames: [crop, weed]")
+    with pytest.raises(SettingError, match=r"weedscout convert .*beet\.pt --crop CLASS"):
+        weedscout.evaluate(pt, data)
     assert (
         main(
             ["convert", str(pt), "--crop", "beet", "--gsd", "0.001", "--scale", "0.5", "--out", str(tmp_path / "a.wsm")]

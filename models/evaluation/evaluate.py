@@ -61,8 +61,8 @@ def evaluate(
     if not any(len(image.class_id) for image in images):
         raise ModelError(f"{data}: has no labelled plants in a {split} split. Choose another --split.")
     is_by_species = not crop and len(classes) < len(card.classes) + len(labelset.classes)
-    if file and not is_by_species:
-        read_model(model)  # refuses a foreign model whose crop is not known
+    if file and file.is_foreign and not (is_by_species or crop or card.crop_classes):
+        read_model(model)  # its crop is needed after all; this refuses it, unless it truly has none
     if len(joined_classes(card.classes)) < len(card.classes):
         raise ModelError(f"{card.name}: has classes that differ only in case. Rename them in its data.")
     data_crop = [] if is_by_species else _crop_in_data(crop, labelset.classes, card)
