@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -81,14 +82,14 @@ class Orthomosaic:
             np.ones(len(centres), int),
             0,
         )
-        self.track = Track.of(
+        track = Track.of(
             self.time_s,
             lon_deg=centres[:, 0],
             lat_deg=centres[:, 1],
-            height_m=thousand_px_m / 1000 * _VIRTUAL_FOCAL_PX,
             yaw_deg=yaw_deg,
             pitch_deg=np.full(len(centres), -90.0),
         )
+        self.track = replace(track, height_m=thousand_px_m / 1000 * _VIRTUAL_FOCAL_PX)  # higher than any drone
 
     def jobs(self, indices: Sequence[int]) -> list[list[int]]:
         return [[index] for index in indices]

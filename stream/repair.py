@@ -18,6 +18,7 @@ import av
 from weedscout.errors import ImageryError
 from weedscout.files import written_whole
 from weedscout.stream.parameter_sets import Guess, from_encoder_note, from_siblings
+from weedscout.stream.video import MAX_PIXELS
 
 START_CODE = b"\0\0\0\1"
 CONVINCING_BYTES = 512  # a shorter unit, alone among other data, is taken for chance
@@ -25,6 +26,7 @@ TICKS_PER_S = 90_000
 PROBE_PICTURES = 4
 NOTE_BYTES = 1 << 16
 PROBE_BYTES = 1 << 26
+_NEVER_IN_A_UNIT = b"\0\0\0", b"\0\0\1", b"\0\0\2"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def _decoder_for(syntax: _Syntax, pictures: Iterator[tuple[bytes, bool]]) -> av.
     """A decoder that has read the first pictures without fault, if their parameter sets fit them."""
     decoder = av.CodecContext.create(syntax.name, "r")
     assert isinstance(decoder, av.VideoCodecContext)
-    decoder.options, decoder.thread_count = {"err_detect": "explode"}, 1
+    decoder.options, decoder.thread_count = {"err_detect": "explode", "max_pixels": str(2 * MAX_PIXELS)}, 1
     packets = [av.Packet(picture) for picture, _ in islice(pictures, PROBE_PICTURES)]
     with suppress(av.FFmpegError):
         frames = [frame for packet in [*packets, None] for frame in decoder.decode(packet)]
@@ -114,6 +116,7 @@ def _pictures(data: mmap.mmap, syntax: _Syntax, parameter_sets: bytes, stop: int
 def _units(data: mmap.mmap, syntax: _Syntax, stop: int) -> Iterator[tuple[int, int]]:
     """Where each NAL unit lies. Sound and metadata sit between them, and are stepped over."""
     position = data.find(b"mdat", 0, PROBE_BYTES) + 4
+    zeros_at = -1  # remembered, or each false start before them would search as far again
     while match := syntax.unit.search(data, position, stop):
         start = match.start() + 4
         end = start + int.from_bytes(data[start - 4 : start])
@@ -122,7 +125,9 @@ def _units(data: mmap.mmap, syntax: _Syntax, stop: int) -> Iterator[tuple[int, i
         # Encoders escape runs of zeros inside a unit, so a chance match that spans a real length field shows itself.
         is_alone = match.start() != position and not syntax.unit.match(data, min(end, len(data)))
         is_unit = start + (CONVINCING_BYTES if is_alone else 2) <= end <= len(data)
-        if is_unit and all(data.find(run, start, end) < 0 for run in (b"\0\0\0", b"\0\0\1", b"\0\0\2")):
+        if is_unit and not start <= zeros_at <= end - 3:
+            zeros_at = next((at for run in _NEVER_IN_A_UNIT if (at := data.find(run, start, end)) >= 0), -1)
+        if is_unit and zeros_at < 0:
             yield start, end
             position = end
         else:

@@ -12,14 +12,17 @@ import numpy as np
 from weedscout.errors import TableError
 
 MAX_BYTES = 200 << 20
+MAX_CELLS = 50_000_000
 MAX_TITLE_LINES = 20
+MAX_HEADING = 100  # characters, beyond which a column is none of ours
+MAX_NUMBER = 1e20
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _UNIT = re.compile(r"(.*?)[\s_]*(?:[(\[]\s*(.*?)\s*[)\]]|_(m|s|ms|ft|deg))?")
 
 
 def name_and_unit(heading: str) -> tuple[str, str]:
     """ "Height above takeoff (feet)" is ("heightabovetakeoff", "feet"), and "time_s" is ("time", "s")."""
-    match = _UNIT.fullmatch(re.sub(r"[\s-]+", "_", heading.strip().lower()))
+    match = _UNIT.fullmatch(re.sub(r"[\s-]+", "_", heading.strip()[:MAX_HEADING].lower()))
     assert match
     return match[1].replace("_", ""), (match[2] or match[3] or "").strip("_")
 
@@ -57,7 +60,7 @@ class Table:
                     values[row] = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
                 except ValueError:
                     values[row] = np.nan
-                if not np.isfinite(values[row]):
+                if not abs(values[row]) < MAX_NUMBER:
                     raise self.error(row, f"{self.heading(name)} is {text!r}, which is not a plain number")
         return values
 
@@ -87,7 +90,7 @@ def read_table(path: Path, is_header: Callable[[set[str]], bool], needs: str) ->
         for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
             for separator in ",;\t|":
                 header = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
-                if is_header({name_and_unit(heading[:200])[0] for heading in header}):
+                if is_header({name_and_unit(heading)[0] for heading in header}):
                     body = (text.replace("\0", "") + "\n" for text in lines[number:])  # some loggers pad with NULs
                     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
                     return _table(path, header, ((number + reader.line_num, row) for row in reader))
@@ -100,7 +103,9 @@ def _table(path: Path, header: list[str], numbered: Iterable[tuple[int, list[str
     while not header[-1].strip():
         header.pop()
     table, width = Table(path, header, [], []), len(header)
-    for line, row in numbered:
+    for count, (line, row) in enumerate(numbered):
+        if count * width > MAX_CELLS:
+            raise TableError(f"{path}: has more than the {MAX_CELLS:,} cells that a table may have.")
         if "".join(row[width:]).strip():
             raise TableError(f"{path}, line {line}: has more values than the header has columns. Is a comma a decimal?")
         if any(map(str.strip, row)) and row[:width] != header:

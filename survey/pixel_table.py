@@ -37,7 +37,7 @@ def find_pixels(
         spans += [(_plain(path), start + i * each, start + (i + 1) * each) for i, path in enumerate(paths)]
 
     images, wanted_s = table.text("image"), table.numbers("time", required=False)
-    _, first_rows, image_of_row = np.unique(images, return_index=True, return_inverse=True)
+    _, first_rows, image_of_row = np.unique(np.array(images, object), return_index=True, return_inverse=True)
     frames = np.zeros(len(images), int)
     for number, first_row in enumerate(first_rows):
         name = _plain(images[first_row])

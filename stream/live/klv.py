@@ -23,7 +23,7 @@ class KlvReader:
     def add(self, content: bytes, video_time_s: float) -> bool:
         """Says whether there has been any KLV."""
         for _, tags in list_packets(content):
-            if tags and TIME in tags:
+            if tags:
                 self._standing |= {tag: (raw, video_time_s) for tag, raw in tags.items() if tag not in (LAT, LON)}
                 standing = {tag: raw for tag, (raw, at_s) in self._standing.items() if video_time_s - at_s <= MAX_AGE_S}
                 self._waiting.append(standing | tags)

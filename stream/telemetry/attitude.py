@@ -16,7 +16,8 @@ def yaw_pitch_roll_deg(rotations: Rotation) -> np.ndarray:
 
 
 def quaternion_angles_deg(wxyz: np.ndarray) -> np.ndarray:
-    angles_deg, is_valid = np.full((3, len(wxyz)), np.nan), np.linalg.norm(wxyz, axis=1) > 0.5
+    """NaN for those that are far from unit length."""
+    angles_deg, is_valid = np.full((3, len(wxyz)), np.nan), np.abs(np.abs(wxyz).max(axis=1) - 1) < 0.75
     if is_valid.any():
         angles_deg[:, is_valid] = yaw_pitch_roll_deg(Rotation.from_quat(wxyz[is_valid], scalar_first=True))
     return angles_deg

@@ -97,5 +97,5 @@ def _start(table: Table, time_s: np.ndarray) -> datetime | None:
 
 
 def _is_filming(table: Table) -> np.ndarray:
-    flags = np.char.lower(np.array(table.text(table.first_of(*_FILMING)), str))
-    return np.isin(flags, ["1", "1.0", "1,0", "1.00", "true", "recording", "yes"])
+    flags = table.text(table.first_of(*_FILMING))
+    return np.array([flag.lower() in ("1", "1.0", "1,0", "1.00", "true", "recording", "yes") for flag in flags], bool)

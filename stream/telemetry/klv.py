@@ -23,10 +23,12 @@ _UNSIGNED = {5: (0, 360), 15: (-900, 19_000), 16: (0, 180), 18: (0, 360), 20: (0
 def read_klv(path: Path, data: bytes, video_times: Sequence[tuple[int, float]] | None = None) -> Log:
     """`video_times` says, for offsets into `data`, when in the video that part came."""
     packets = list(list_packets(data))
-    sound = [(offset, tags) for offset, tags in packets if tags and TIME in tags]
+    sound = [(offset, tags) for offset, tags in packets if tags]
     if not sound:
         cause = (
-            f"all {len(packets)} of its KLV packets fail their checksum" if packets else "has no MISB ST 0601 packets"
+            f"all {len(packets)} of its KLV packets fail their checksum or lack a time"
+            if packets
+            else "has no MISB ST 0601 packets"
         )
         raise TelemetryError(f"{path}: {cause}, so it cannot place frames.")
     sound.sort(key=lambda packet: int.from_bytes(packet[1][TIME]))
@@ -84,22 +86,24 @@ def read_tags(sound: Sequence[dict[int, bytes]]) -> tuple[Track, float | None]:
 
 
 def list_packets(data: bytes) -> Iterator[tuple[int, dict[int, bytes] | None]]:
-    """Where each packet starts, and its values by tag; None if it is damaged."""
+    """Where each packet starts, and the values that we read, by tag; None if it is damaged or has no time."""
     start = data.find(KEY)
     while start >= 0:
         position, end = _length(data, start + len(KEY))
         tags: dict[int, bytes] = {}
-        covered = data[start : end - 2] if end - start < 1 << 16 else b""
+        following = data.find(KEY, start + 1)
+        covered = data[start : end - 2] if end - start < 1 << 16 and not 0 <= following < end else b""
         is_sound = ((sum(covered[::2]) << 8) + sum(covered[1::2])) & 0xFFFF == int.from_bytes(data[end - 2 : end])
         while covered and is_sound and position < min(end, len(data)):
             tag = 0
             while position < len(data) - 1 and data[position] & 0x80:  # seven bits a byte
-                tag, position = (tag | data[position] & 0x7F) << 7, position + 1
+                tag, position = (tag | data[position] & 0x7F) << 7 & 0xFFFF_FFFF, position + 1
             tag |= data[position]
             first, position = _length(data, position + 1)
-            tags[tag] = data[first:position]
-        yield start, tags or None
-        start = data.find(KEY, end if tags else start + 1)
+            if tag in _SIGNED or tag in _UNSIGNED or (tag == TIME and position - first == 8):
+                tags[tag] = data[first:position]
+        yield start, tags if TIME in tags else None
+        start = following
 
 
 def _length(data: bytes, position: int) -> tuple[int, int]:

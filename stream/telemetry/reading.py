@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import av
+import numpy as np
 from av.stream import Discard
 
 from weedscout.errors import TelemetryError
@@ -26,7 +27,8 @@ _NOT_READ = {
 
 def read_log(path: Path) -> Log:
     """It has at least one fix."""
-    log = _read(path)
+    with np.errstate(all="ignore"):  # damaged bytes may be any number, and the track leaves those out
+        log = _read(path)
     if log is None:
         raise TelemetryError(f"{path}: holds no subtitles or KLV with telemetry.")
     return _with_fixes(log)

@@ -11,9 +11,9 @@ from weedscout.stream.telemetry.log import Log
 from weedscout.stream.telemetry.track import Track
 
 # A number counts only if something follows it: a file that was cut short may end halfway through one.
-_NUMBER = r"([-+]?\d+(?:[.,]\d+)?)(?![.,]?\d|[.,]?\Z)"
-_POINT_NUMBER = r"\s*([-+]?\d+(?:\.\d+)?)"
-_TIMING = re.compile(r"\n[ \t]*(\d+):(\d\d):(\d\d)[,.](\d{1,3})[ \t]*-->")
+_NUMBER = r"([-+]?\d{1,12}(?:[.,]\d+)?)(?![.,]?\d|[.,]?\Z)"
+_POINT_NUMBER = r"\s*([-+]?\d{1,12}(?:\.\d+)?)"
+_TIMING = re.compile(r"\n[ \t]*(\d{1,4}):(\d\d):(\d\d)[,.](\d{1,3})[ \t]*-->")
 _CLOCK = re.compile(r"(20\d\d)[-./](\d\d?)[-./](\d\d?)[ t](\d\d?):(\d\d):(\d\d)(?:[,.](\d{1,3}))?")
 
 
@@ -62,8 +62,8 @@ def parse_srt(path: Path, text: str) -> Log:
     height_m = columns(*(rf"{key}\s*{_NUMBER}" for key in (r"rel_alt\s*:", r"barometer\s*[:(]", "hb:", ", h")))[0]
     is_in_feet = re.search(r"(rel_alt|barometer|, h)[\s:(]*[-+.\d]+\s*ft", text[: cue_starts[0] + 2000])
 
-    track = Track(
-        time_s=time_s,
+    track = Track.of(
+        time_s,
         lon_deg=lon,
         lat_deg=lat,
         # A bare `altitude` is above take-off on some drones and above the sea on others, so it is not read.
@@ -72,7 +72,7 @@ def parse_srt(path: Path, text: str) -> Log:
         yaw_deg=yaw,
         pitch_deg=pitch,
         roll_deg=roll,
-        focal_mm=np.where(focal_mm > 0, focal_mm * np.where(zoom > 0, zoom, 1), np.nan),
+        focal_mm=focal_mm * np.where(zoom > 0, zoom, 1),
     )
     if (backwards := np.flatnonzero(np.diff(track.time_s) < 0)).size:
         raise TelemetryError(f"{path}: time runs backwards at subtitle {backwards[0] + 2}. Use one SRT per video file.")

@@ -11,6 +11,8 @@ MAX_SPEED_M_S = 45
 MAX_HOLD_S = 0.5  # a position repeated for longer is a hover, not a receiver between two updates
 MAX_GAP_S = 1.0
 SLOWEST_RECEIVER_S = 1.1
+_ANGLES = dict.fromkeys(("lon_deg", "lat_deg", "yaw_deg", "pitch_deg", "roll_deg"), (-1e5, 1e5))  # may count turns
+_POSSIBLE = _ANGLES | {"height_m": (-1e4, 1e4), "altitude_m": (-1e5, 1e5), "focal_mm": (1, 1e4)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,8 +31,12 @@ class Track:
 
     @classmethod
     def of(cls, time_s: np.ndarray, **known: np.ndarray) -> Self:
-        unknown = {column.name: np.full(len(time_s), np.nan) for column in fields(cls)}
-        return cls(**unknown | known | {"time_s": time_s})
+        """A value that no drone could record counts as not recorded."""
+        columns = {name: np.full(len(time_s), np.nan) for name in _POSSIBLE}
+        for name, values in known.items():
+            lowest, highest = _POSSIBLE[name]
+            columns[name] = np.where((lowest <= values) & (values <= highest), values, np.nan)
+        return cls(time_s=time_s, **columns)
 
     def __len__(self) -> int:
         return len(self.time_s)

@@ -29,6 +29,13 @@ def read_ulog(path: Path) -> Log:
             topics = {topic.name: topic.data for topic in ULog(str(path), _TOPICS).data_list if not topic.multi_id}
     except Exception as error:  # pyulog has no error type of its own
         raise TelemetryError(f"{path}: cannot be read as a PX4 log ({error}).") from error
+    try:
+        return _log(path, topics)
+    except KeyError as error:
+        raise TelemetryError(f"{path}: its messages lack the field {error}. Copy it from the drone again.") from error
+
+
+def _log(path: Path, topics: dict[str, dict[str, np.ndarray]]) -> Log:
     if not (gps := topics.get("vehicle_gps_position") or topics.get("sensor_gps")):
         raise TelemetryError(f"{path}: this PX4 log holds no GPS messages.")
 
