@@ -8,11 +8,23 @@ from typing import Any
 
 from weedscout.errors import SettingError
 
-MAX_BYTES = 1 << 16
+MAX_BYTES = 1 << 14  # tomllib's memory grows with the square of a dotted key's length
 
 
 def shipped(kind: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads((files("weedscout.configs") / f"{kind}.toml").read_text("utf-8"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise SettingError(f"{path}: is too large to be a profile. Give a TOML file of a few lines.")
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise SettingError(
+            f"{path}: cannot be read ({error}). Save it as UTF-8, with lines of key = value, "
+            "decimal points, and text in straight quotes."
+        ) from error
 
 
 def read_profile(kind: str, name_or_path: str | Path, option: str, keys: Collection[str]) -> dict[str, Any]:
@@ -22,18 +34,10 @@ def read_profile(kind: str, name_or_path: str | Path, option: str, keys: Collect
         profile = known[name]
     elif not (path := Path(name_or_path)).is_file():
         raise SettingError(f"{option} {path} is neither a profile's file nor one of: {', '.join(known)}.")
-    elif path.stat().st_size > MAX_BYTES:
-        raise SettingError(f"{path}: is too large to be a profile. Give {option} a TOML file of a few lines.")
     else:
-        try:
-            profile = tomllib.loads(path.read_text("utf-8-sig"))
-        except ValueError as error:
-            raise SettingError(
-                f"{path}: cannot be read ({error}). Save it as UTF-8, with lines of key = value, "
-                "decimal points, and text in straight quotes."
-            ) from error
+        profile = read_toml(path)
     while "like" in profile:
-        if (like := str(profile.pop("like"))) not in known:
+        if (like := str(profile.pop("like")).lower()) not in known:
             raise SettingError(f"{name_or_path}: like is {like!r}; it must be one of: {', '.join(known)}.")
         profile = {key: value for key, value in known[like].items() if key != "description"} | profile
     if unknown := [key for key in profile if key not in keys]:

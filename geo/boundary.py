@@ -1,10 +1,8 @@
 """Field boundaries and exclusions, from GIS files. All come back in longitude and latitude."""
 
 import json
-import zipfile
+from itertools import accumulate
 from pathlib import Path
-from typing import IO
-from xml.etree import ElementTree
 
 import geopandas as gpd
 import numpy as np
@@ -15,10 +13,13 @@ import shapely
 
 from weedscout.errors import FieldError
 from weedscout.geo.projection import MapFrame
+from weedscout.unpacking import LimitError, read_xml, read_zip
 
 MAX_FIELD_HA = 2000
 MAX_SPAN_KM = 10
-MAX_UNPACKED_BYTES = 1 << 30
+MAX_BYTES, MAX_TEXT_BYTES = 256 << 20, 64 << 20
+MAX_LAYERS, MAX_SHAPES, MAX_JSON_VALUES, MAX_CROSSINGS = 500, 200_000, 5_000_000, 10_000
+MAX_NAME_CHARACTERS = 200
 _PLAIN_SUFFIXES = ".geojson", ".json", ".shp", ".gpkg", ".kml"
 _SIGNATURES = {".shp": b"\0\0\x27\x0a", ".gpkg": b"SQLite format 3\0"}
 _NAME_COLUMNS = "name", "field", "field_name", "fieldname"
@@ -26,10 +27,9 @@ _NO_NAMES = "", "untitled polygon", "untitled path", "new polygon", "polygon"  #
 _UNREADABLE = (
     pyogrio.errors.DataSourceError,
     pyogrio.errors.DataLayerError,
-    zipfile.BadZipFile,
     ValueError,
-    ElementTree.ParseError,
     RecursionError,
+    UnboundLocalError,  # pyogrio's, for a coordinate system that is not UTF-8
 )
 
 
@@ -94,12 +94,9 @@ def check_size(field_m: shapely.Geometry, source: object) -> None:
 def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Every shape of every layer, and its name: its number, if it has no other."""
     try:
-        layers = [
-            gpd.read_file(source, layer=layer, on_invalid="fix")
-            for source in _sources(path)
-            for layer, geometry_type in pyogrio.list_layers(source)
-            if geometry_type
-        ]
+        layers = _layers(path)
+    except LimitError as error:
+        raise FieldError(f"{path}: {error}. Save just this field's part of it.") from error
     except _UNREADABLE as error:
         raise FieldError(f"{path}: cannot be read as a boundary. Save it again from your GIS as GeoJSON.") from error
 
@@ -116,41 +113,54 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise FieldError(f"{path}: its coordinate system is not tied to the Earth. Save it in WGS 84.") from error
         labels = {str(column).lower(): values for column, values in layer.drop(columns="geometry").items()}
         named = [*(c for c in _NAME_COLUMNS if c in labels), *(c for c in labels if "name" in c), *({"id"} & {*labels})]
-        texts = (labels[column].astype("string").fillna("").str.strip() for column in named)
+        texts = (labels[column].astype("string").fillna("").str.strip().str[:MAX_NAME_CHARACTERS] for column in named)
         given = next((text for text in texts if any(text)), [""] * len(layer))
         numbered = enumerate(given, len(names) + 1)
         names += [str(number) if name.lower() in _NO_NAMES else name for number, name in numbered]
     return shapely.force_2d(np.array(shapes, object)), np.array(names, str)
 
 
+def _layers(path: Path) -> list[gpd.GeoDataFrame]:
+    layers, room = [], MAX_SHAPES
+    for source in _sources(path):
+        for layer, geometry_type in pyogrio.list_layers(source):
+            if geometry_type:
+                with np.errstate(invalid="ignore"):  # a NaN is refused later
+                    layers.append(gpd.read_file(source, layer=layer, rows=room + 1, on_invalid="fix"))
+                if (room := room - len(layers[-1])) < 0 or len(layers) > MAX_LAYERS:
+                    raise LimitError(f"has more than {MAX_SHAPES:,} shapes, or {MAX_LAYERS} layers")
+    return layers
+
+
 def _sources(path: Path) -> list[str]:
     if not path.is_file():
         raise FieldError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise LimitError(f"is larger than {MAX_BYTES >> 20} MB")
     if path.suffix.lower() in _PLAIN_SUFFIXES:
-        with path.open("rb") as file:
-            return [_as_its_format(str(path.resolve()), file)]
+        return [_as_its_format(str(path.resolve()), path.read_bytes())]
     if path.suffix.lower() not in (".zip", ".kmz"):
         raise FieldError(f"{path}: a boundary must be GeoJSON, a shapefile (zipped or not), KML, KMZ or a GeoPackage.")
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise FieldError(f"{path}: unpacks to more than the 1 GiB that a boundary may be.")
-        members = [
-            name for name in archive.namelist() if name.lower().endswith(_PLAIN_SUFFIXES) and "/._" not in f"/{name}"
-        ]
-        members = [name for name in members if not name.lower().endswith(".json")] or members  # often mere metadata
-        return [_as_its_format(f"/vsizip/{{{path.resolve().as_posix()}}}/{n}", archive.open(n)) for n in members]
+    members = read_zip(path, MAX_BYTES)
+    names = [name for name in members if name.lower().endswith(_PLAIN_SUFFIXES) and "/._" not in f"/{name}"]
+    names = [name for name in names if not name.lower().endswith(".json")] or names  # often mere metadata
+    return [_as_its_format(f"/vsizip/{{{path.resolve().as_posix()}}}/{name}", members[name]) for name in names]
 
 
-def _as_its_format(source: str, file: IO[bytes]) -> str:
+def _as_its_format(source: str, content: bytes) -> str:
     """GDAL goes by content, not by name, and some of its formats can name other files or hosts."""
     suffix = Path(source).suffix.lower()
     if suffix in _SIGNATURES:
-        is_right = file.read(16).startswith(_SIGNATURES[suffix])
+        is_right = content.startswith(_SIGNATURES[suffix])
+    elif len(content) > MAX_TEXT_BYTES:
+        raise LimitError(f"is larger than the {MAX_TEXT_BYTES >> 20} MB that GeoJSON or KML may be")
     elif suffix == ".kml":
-        is_right = ElementTree.parse(file).getroot().tag.rpartition("}")[2] == "kml"
+        is_right = read_xml(content).tag.rpartition("}")[2] == "kml"
+    elif sum(map(content.count, b",[{")) > MAX_JSON_VALUES:
+        raise LimitError(f"has more than {MAX_JSON_VALUES:,} values")
     else:
         links: list[bool] = []
-        text = file.read().decode("utf-8-sig", "replace")
+        text = content.decode("utf-8-sig", "replace")
         json.loads(text, strict=False, object_pairs_hook=lambda pairs: links.extend(map(_is_link, pairs)))
         is_right, source = not any(links), f"GeoJSON:{source}"
     if not is_right:
@@ -165,7 +175,22 @@ def _is_link(pair: tuple[str, object]) -> bool:
 def _joined(shapes: np.ndarray, path: Path) -> shapely.Geometry:
     if not (np.abs(shapely.get_coordinates(shapes)) <= [180, 90]).all():
         raise FieldError(f"{path}: its coordinates are not longitude and latitude. Save it again in WGS 84.")
+    if _is_scribble(shapes[~shapely.is_valid(shapes)]):
+        raise FieldError(
+            f"{path}: its outline crosses itself over {MAX_CROSSINGS:,} times. Draw it once round the area."
+        )
     area = shapely.union_all(shapely.make_valid(shapes, method="structure", keep_collapsed=False))
     if area.is_empty:
         raise FieldError(f"{path}: its polygon encloses no area.")
     return area
+
+
+def _is_scribble(shapes: np.ndarray) -> bool:
+    """Mending costs by the crossing, and a few thousand corners in the wrong order make millions."""
+    corners, ring = shapely.get_coordinates(
+        shapely.get_rings(shapely.get_parts(shapely.get_parts(shapes))), return_index=True
+    )
+    edges = shapely.linestrings(np.stack([corners[:-1], corners[1:]], axis=1)[ring[:-1] == ring[1:]])
+    tree = shapely.STRtree(edges)
+    counts = accumulate(len(tree.query(edge, "crosses")) for edge in edges)
+    return any(count > 2 * MAX_CROSSINGS for count in counts)

@@ -42,6 +42,13 @@ class Camera:
         return float(np.degrees(2 * np.arctan(self.size_px[0] / 2 / self.focal_px)))
 
     @property
+    def is_possible(self) -> bool:
+        """For figures from a file. NaN never is."""
+        width_px = self.size_px[0]
+        bounded = [*(off_px / width_px for off_px in self.off_centre_px), *(k / 1000 for k in self.distortion)]
+        return width_px / 20 < self.focal_px < width_px * 200 and all(abs(value) < 1 for value in bounded)
+
+    @property
     def whole_xyxy_px(self) -> np.ndarray:
         return np.array([0.0, 0.0, *self.size_px])
 

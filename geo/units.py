@@ -9,7 +9,7 @@ from weedscout.errors import SettingError
 SYSTEMS = ("metric", "us")
 _GALLON_L, _ACRE_HA, _FOOT_M, _POUND_KG = 3.785411784, 0.40468564224, 0.3048, 0.45359237
 _GAL_AC = _GALLON_L / _ACRE_HA
-_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\d\s,.].*?)?\s*", re.IGNORECASE)
+_QUANTITY = re.compile(r"\s*([-+]?(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d+)?)\s*+([^\d\s,.](?:.*\S)?)?\s*+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Measure:
     def read(self, written: object, what: str, units: str = "metric") -> float:
         """A Python number is metric. Text may name its unit, and is otherwise in that of `units`."""
         if isinstance(written, int | float) and not isinstance(written, bool):
-            return float(written)
+            return float(str(written))  # or a vast whole number would overflow
         found = _QUANTITY.fullmatch(written) if isinstance(written, str) else None
         factors = self._factors("metric") | self._factors("us")
         if not found or (unit := _key(found[2] or self.unit(units))) not in factors:

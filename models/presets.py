@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
+from weedscout.configs.profiles import read_toml
 from weedscout.errors import SettingError
 
 Settings = TypeVar("Settings")
@@ -19,12 +20,9 @@ def look_up(config: str, name_or_path: str | Path, option: str) -> dict[str, Any
     known, path = presets(config), Path(name_or_path)
     if str(name_or_path).lower() in known:
         return known[str(name_or_path).lower()]
-    if path.suffix.lower() != ".toml":
+    if path.suffix.lower() != ".toml" or not path.is_file():
         raise SettingError(f"{option} {name_or_path} is unknown. Give a TOML file, or choose from: {', '.join(known)}.")
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise SettingError(f"{path}: cannot be read as TOML ({error}).") from error
+    return read_toml(path)
 
 
 def checked(kind: type[Settings], values: dict[str, Any], source: str) -> Settings:

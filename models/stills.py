@@ -18,6 +18,7 @@ from weedscout.models.detections import Detections
 from weedscout.models.detector import Detector
 
 WEED_RGB, CROP_RGB = (255, 40, 200), (60, 220, 255)  # both stand out from soil and leaf, also to colour-blind eyes
+MAX_ENLARGED_PX = 500e6
 
 
 class Found(TypedDict):
@@ -54,6 +55,11 @@ def detect(
 
     def one(path: Path) -> list[Found]:
         rgb = read_rgb(path)
+        if (pixels := rgb[..., 0].size * card.scale_for(gsd_m) ** 2) > MAX_ENLARGED_PX:
+            raise ImageryError(
+                f"{path}: would have {pixels / 1e6:,.0f} megapixels at the model's resolution, and "
+                f"{MAX_ENLARGED_PX / 1e6:.0f} are allowed. Check --gsd, or cut the image up."
+            )
         found = detector.detect(rgb, gsd_m)
         if drawings:
             with written_whole(drawings[path]) as scratch:

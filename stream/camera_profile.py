@@ -1,13 +1,10 @@
 """A lens: one that weedscout knows by name, or one that the user has calibrated, as a TOML file."""
 
-import tomllib
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
+from weedscout.configs.profiles import read_toml, shipped
 from weedscout.errors import SettingError
 from weedscout.geo.camera import Camera
 
@@ -24,22 +21,20 @@ class CameraProfile:
 
     @classmethod
     def read(cls, name_or_path: str | Path) -> Self:
-        known = tomllib.loads((files("weedscout.configs") / "cameras.toml").read_text("utf-8"))
+        known = shipped("cameras")
         if str(name_or_path).lower() in known:
             return cls(is_calibrated=False, **known[str(name_or_path).lower()])
         if not (path := Path(name_or_path)).is_file():
             raise SettingError(f"--camera {path} is neither a profile's file nor one of: {', '.join(known)}.")
         try:
-            profile = cls(**tomllib.loads(path.read_text("utf-8-sig")))
-            sizes = [profile.width_px, profile.height_px, profile.focal_px]
-            numbers = np.array([*sizes, *profile.off_centre_px, *profile.distortion], float)
-            if (
-                (len(profile.off_centre_px), len(numbers)) != (2, 10)
-                or not np.isfinite(numbers).all()
-                or min(sizes) <= 0
-            ):
-                raise ValueError("a value is impossible, or a list has the wrong length")
-        except (OSError, TypeError, ValueError) as error:
+            profile = cls(**read_toml(path))
+            size_px = profile.width_px, profile.height_px
+            numbers = [*size_px, profile.focal_px, *profile.off_centre_px, *profile.distortion]
+            if (len(profile.off_centre_px), len(numbers)) != (2, 10) or not {*map(type, numbers)} <= {int, float}:
+                raise ValueError("a list has the wrong length, or a value is not a bare number")
+            if not (all(1 <= side < 1e6 for side in size_px) and profile.camera(size_px, path).is_possible):
+                raise ValueError("a value is impossible")
+        except (TypeError, ValueError, OverflowError) as error:
             raise SettingError(
                 f"{path}: is not a camera profile ({error}). It needs width_px, height_px and focal_px, and may have "
                 "off_centre_px = [x, y] and distortion = [k1, k2, p1, p2, k3]."

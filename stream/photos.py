@@ -39,7 +39,7 @@ def read_tags(path: Path) -> PhotoTags:
     with open_image(path) as image:
         size_px, exif = image.size, _exif(image)
         xmp = image.info.get("xmp", b"")
-    dji = dict(_DJI_TAG.findall(xmp if isinstance(xmp, str) else xmp.decode(errors="replace")))
+    dji = dict(_DJI_TAG.findall(xmp.decode(errors="replace") if isinstance(xmp, bytes) else str(xmp)))
     pose = {
         "lon_deg": _degrees(exif, "GPSLongitude", dji.get("GpsLongitude", dji.get("GpsLongtitude"))),
         "lat_deg": _degrees(exif, "GPSLatitude", dji.get("GpsLatitude")),
@@ -52,16 +52,19 @@ def read_tags(path: Path) -> PhotoTags:
     }
     if pose["yaw_deg"] == pose["pitch_deg"] == pose["roll_deg"] == 0:  # from a drone that does not record them
         pose |= dict.fromkeys(("yaw_deg", "pitch_deg", "roll_deg"), np.nan)
-    if not abs(pose["lat_deg"]) + abs(pose["lon_deg"]) > 0:
+    track = Track.of(np.zeros(1), **{name: np.array([value]) for name, value in pose.items()})
+    pose = {name: float(getattr(track, name)[0]) for name in pose}
+    if not track.has_fix[0]:
         raise TelemetryError(f"{path}: has no GPS position in its tags. Use the photo as the drone saved it.")
     taken = None
     with suppress(ValueError):
         taken = datetime.strptime(str(exif.get("DateTimeOriginal")), "%Y:%m:%d %H:%M:%S")
-    camera = _calibrated_camera(dji, size_px, _number(exif.get("ExifImageWidth", exif.get("PixelXDimension"))))
-    if camera is None and pose["focal_mm"] > 0:
-        camera = Camera.from_film_equivalent(size_px, pose["focal_mm"])
-    if camera is None and (focal_px := _focal_from_sensor_px(exif, size_px)) > 0:
-        camera = Camera(size_px=size_px, focal_px=focal_px, focal_sd=0.12)
+    cameras = (
+        _calibrated_camera(dji, size_px, _number(exif.get("ExifImageWidth", exif.get("PixelXDimension")))),
+        Camera.from_film_equivalent(size_px, pose["focal_mm"]),
+        Camera(size_px=size_px, focal_px=_focal_from_sensor_px(exif, size_px), focal_sd=0.12),
+    )
+    camera = next((camera for camera in cameras if camera and camera.is_possible), None)
     return PhotoTags(path, size_px, taken, camera, _number(dji.get("RtkFlag")) == RTK_FIXED, pose)
 
 
@@ -77,7 +80,7 @@ def _exif(image: Image.Image) -> dict[str, Any]:
 
 def _number(value: Any) -> float:
     with suppress(TypeError, ValueError):
-        return float(value)
+        return number if abs(number := float(value)) < 1e12 else np.nan
     return np.nan
 
 
@@ -86,7 +89,7 @@ def _degrees(exif: dict[str, Any], tag: str, from_xmp: str | None) -> float:
     if np.isfinite(_number(from_xmp)) or not isinstance(parts, tuple | list):
         return _number(from_xmp)
     sign = {"N": 1, "E": 1, "S": -1, "W": -1}.get(str(exif.get(f"{tag}Ref")).strip().upper(), np.nan)
-    return sign * sum(_number(part) / 60**place for place, part in enumerate(parts))
+    return sign * sum(_number(part) / 60**place for place, part in enumerate(parts[:3]))
 
 
 def _focal_from_sensor_px(exif: dict[str, Any], size_px: tuple[int, int]) -> float:
@@ -100,7 +103,7 @@ def _calibrated_camera(dji: dict[str, str], size_px: tuple[int, int], tagged_wid
     """DJI's factory calibration. It is in the sensor's pixels, and the photo may have been reduced since."""
     numbers = np.array([_number(word) for word in dji.get("DewarpData", "").rpartition(";")[2].split(",")])
     sensor_width_px = 2 * _number(dji.get("CalibratedOpticalCenterX", tagged_width_px / 2))
-    if len(numbers) != 9 or not np.isfinite(numbers).all() or not (sensor_width_px > 0 and numbers[0] > 0):
+    if len(numbers) != 9 or not np.isfinite(numbers).all() or not sensor_width_px >= 1:
         return None
     focal_x, focal_y, off_x, off_y = (numbers[:4] * size_px[0] / sensor_width_px).tolist()
     camera = Camera(size_px=size_px, focal_px=(focal_x + focal_y) / 2, focal_sd=0.002, is_calibrated=True)

@@ -1,5 +1,7 @@
 """Still images, and a video frame's planes."""
 
+import struct
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,10 @@ from PIL import Image, ImageOps
 from weedscout.errors import ImageryError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+_FORMATS = "JPEG", "PNG", "TIFF", "BMP", "WEBP"  # of Pillow's others, some start programs
+_DAMAGED = OSError, ValueError, TypeError, SyntaxError, LookupError, OverflowError, EOFError, struct.error  # Pillow's
+# It warns of images from half its limit, which medium-format cameras pass.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +38,9 @@ class Yuv420:
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             yield image
-    except (OSError, Image.DecompressionBombError) as error:
+    except (*_DAMAGED, Image.DecompressionBombError) as error:
         raise ImageryError(f"{path}: cannot be read as an image ({error}).") from error
 
 
@@ -43,4 +49,6 @@ def read_rgb(path: Path, *, upright: bool = True) -> np.ndarray:
     with open_image(path) as image:
         if image.mode.startswith(("I", "F")) or image.mode in ("L", "1"):
             raise ImageryError(f"{path}: has no colour, and plants are found by theirs. Use the camera's RGB image.")
-        return np.asarray((ImageOps.exif_transpose(image) if upright else image).convert("RGB"))
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

@@ -113,9 +113,9 @@ def split_named(word: str) -> str | None:
     return (spellings | dict.fromkeys(("val", "valid", "validation"), "val")).get(word.lower().rstrip("0123456789"))
 
 
-def read_bytes(file: Path) -> bytes:
-    if file.stat().st_size > MAX_LABEL_BYTES:
-        raise ValueError(f"is larger than the {MAX_LABEL_BYTES >> 20} MiB that a label file may be. Divide it")
+def read_bytes(file: Path, max_bytes: int = MAX_LABEL_BYTES) -> bytes:
+    if file.stat().st_size > max_bytes:
+        raise ValueError(f"is larger than the {max_bytes >> 20} MiB that such a file may be")
     return file.read_bytes()
 
 
@@ -136,6 +136,6 @@ def polygon_outline(points: np.ndarray) -> np.ndarray:
 
 def points(numbers: object) -> np.ndarray:
     values = np.array(numbers, float)
-    if values.size % 2 or not values.size or not np.isfinite(values).all():
+    if values.size % 2 or not values.size or not (np.abs(values) < 1e9).all():
         raise ValueError("a plant's coordinates are not pairs of numbers")
     return values.reshape(-1, 2)

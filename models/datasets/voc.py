@@ -13,6 +13,7 @@ from weedscout.models.datasets.labels import (
     read_lines,
     split_named,
 )
+from weedscout.unpacking import read_xml
 
 
 def read_voc(folder: Folder, findings: Findings) -> list[Labels]:
@@ -24,7 +25,7 @@ def read_voc(folder: Folder, findings: Findings) -> list[Labels]:
     found = []
     for file in folder.files(".xml"):
         with findings.about(file):
-            if (annotation := ElementTree.fromstring(read_bytes(file))).tag == "annotation":
+            if (annotation := read_xml(read_bytes(file))).tag == "annotation":
                 found.append(_labels(file, annotation, folder, listed.get(file.stem) or folder.split(file)))
     return found
 

@@ -1,7 +1,8 @@
 """YOLO's layout: a text file of boxes or polygons for each image, and a list of classes."""
 
+import re
 from collections.abc import Iterator
-from os.path import commonpath
+from os.path import commonpath, exists
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -22,13 +23,14 @@ from weedscout.models.datasets.labels import (
 )
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")  # of LabelImg and Label Studio, and of CVAT and Darknet
+MAX_DESCRIPTION_BYTES = 1 << 20
 
 
 def read_described(file: Path, findings: Findings) -> tuple[list[Labels], list[str]]:
     """A data set with a `data.yaml`, and its classes."""
     try:
         # BaseLoader keeps every value as text, so a class called "no" or "01" keeps its name.
-        description = yaml.load(read_bytes(file), yaml.BaseLoader)
+        description = yaml.load(read_bytes(file, MAX_DESCRIPTION_BYTES), yaml.BaseLoader)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise ModelError(f"{file}: cannot be read as a YOLO data set's description ({error}).") from error
     classes = _classes(description.get("names") if isinstance(description, dict) else None)
@@ -36,12 +38,14 @@ def read_described(file: Path, findings: Findings) -> tuple[list[Labels], list[s
         raise ModelError(
             f"{file}: must give `train`, the folder of images, and `names`, the classes in a list or numbered from 0."
         )
+    if not isinstance(root := description.get("path", ""), str):  # as text, a list of aliases could be endless
+        raise ModelError(f"{file}: its `path` must be one folder.")
     split_of: dict[Path, str | None] = {}
     for key, places in sorted(description.items(), key=lambda item: split_named(item[0]) != "train"):
         for place in (places if isinstance(places, list) else [places]) if split_named(key) else ():
             if not isinstance(place, str) or place in ("", "null", "~"):
                 continue
-            images = _images(file, str(description.get("path", "")), place, findings)
+            images = _images(file, root, place, findings)
             if not images and split_named(key) != "test":  # exporters name a test folder even where there is none
                 raise ModelError(f"{file}: there are no images at `{key}: {place}`. Correct the path.")
             split_of = dict.fromkeys(images, split_named(key)) | split_of
@@ -67,7 +71,7 @@ def read_plain(folder: Folder, findings: Findings) -> tuple[list[Labels], list[s
 
 def _classes(names: Any) -> dict[int, str]:
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names) if isinstance(names, list) else ())
-    is_sound = all(str(number).isdecimal() and isinstance(name, str) and name for number, name in pairs)
+    is_sound = all(re.fullmatch(r"\d{1,9}", str(number)) and isinstance(name, str) and name for number, name in pairs)
     return dict(sorted((int(number), name) for number, name in pairs)) if is_sound else {}
 
 
@@ -90,7 +94,8 @@ def _locate(base: Path, written: str) -> Path | None:
     parts = PureWindowsPath(written).parts
     ends = [Path(written), *(Path(*parts[first:]) for first in range(len(parts)))]
     inside = (base / end for end in ends if not end.is_absolute() and ".." not in end.parts and len(end.parts) > 1)
-    return next((path for path in (*inside, *(base / end for end in ends)) if path.exists()), None)
+    # Unlike Path.exists, this takes a name of any length.
+    return next((path for path in (*inside, *(base / end for end in ends)) if exists(path)), None)  # noqa: PTH110
 
 
 def _read_all(split_of: dict[Path, str | None], classes: dict[int, str], findings: Findings) -> Iterator[Labels]:
