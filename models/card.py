@@ -14,6 +14,7 @@ from weedscout.models.reach import Reach
 from weedscout.models.tiling import MIN_TILE_PX, TILE_PX
 
 DOUBTFUL_WEED_MARGIN, SURE_CROP_SCORE = 0.05, 0.75
+MAX_CLASSES, MAX_NAME_BYTES = 10_000, 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,17 +39,26 @@ class ModelCard:
     scores: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        texts = [self.name], self.classes, self.crop_classes, self.seen, self.not_seen, self.credits
+        if not all(type(lines) is list and all(type(line) is str for line in lines) for lines in texts) or not all(
+            type(facts) is dict for facts in (self.recall_by_size, self.training, self.scores)
+        ):
+            raise ValueError("a part of its card is of the wrong kind")
+        if len(self.classes) > MAX_CLASSES or not all(
+            0 < len(name.encode()) <= MAX_NAME_BYTES for name in self.classes
+        ):
+            raise ValueError(f"it may have {MAX_CLASSES:,} classes, with names of up to {MAX_NAME_BYTES} bytes")
         if not self.classes or not set(self.crop_classes) <= set(self.classes):
             raise ValueError("its crop classes are not among its classes")
-        if not (0 < self.min_score < 1 and 0 < self.video_min_score < 1) or not (
-            self.gsd_m is None or 1e-5 < self.gsd_m < 10
-        ):
+        resolutions_m = [gsd_m for gsd_m in (self.gsd_m, self.max_gsd_m) if gsd_m is not None]
+        if not (0 < self.min_score < 1 and 0 < self.video_min_score < 1 and all(1e-5 < m < 10 for m in resolutions_m)):
             raise ValueError("its score threshold or ground resolution is impossible")
-        if self.tile_px not in range(MIN_TILE_PX, TILE_PX + 1, SIDE_MULTIPLE_PX) or not 0.01 <= self.scale <= 8:
-            raise ValueError("its tile size or scale is impossible")
+        is_tile = type(self.tile_px) is int and self.tile_px in range(MIN_TILE_PX, TILE_PX + 1, SIDE_MULTIPLE_PX)
+        if not (is_tile and 0.01 <= self.scale <= 8 and 0 < self.smallest_weed_px < 10_000):
+            raise ValueError("its tile size, scale or smallest weed is impossible")
         if self.recall_by_size:
             Reach.of(self.recall_by_size)
-        if not all(coarser_by > 0 and factor > 0 for coarser_by, factor in self.score_factors):
+        if not all(0 < coarser_by < 1000 and 0.001 < factor < 1000 for coarser_by, factor in self.score_factors):
             raise ValueError("its score factors are impossible")
 
     def with_threshold(self, min_score: float) -> Self:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import openvino as ov
-
 from weedscout.errors import ModelError, SettingError
 from weedscout.models.card import ModelCard, UnknownCropError, new_card, tidy_name
 from weedscout.models.extra import train_extra
@@ -19,10 +17,8 @@ from weedscout.models.modelfile import (
     ModelFile,
     prepare_destination,
 )
-from weedscout.models.runtime import fix_sizes, fixed_sizes
-from weedscout.models.tiling import MIN_TILE_PX, TILE_PX
-
-MASK_COEFFICIENTS = 32  # follow each box of a segmentation model
+from weedscout.models.tiling import TILE_PX
+from weedscout.models.vetting import MASK_COEFFICIENTS, gives_rows, read_graph
 
 
 def convert(
@@ -73,6 +69,8 @@ def read_foreign(
         architecture = {"family": FOREIGN_FAMILY, "rows": rows}
     try:
         card = new_card(path.stem, classes, crop, gsd_m, tile_px=tile_px)
+    except ValueError as error:
+        raise ModelError(f"{path}: cannot be used, since {error}.") from error
     except UnknownCropError as error:
         if not needs_crop:
             return ModelFile(
@@ -88,10 +86,7 @@ def read_foreign(
 def _describe_onnx(path: Path, content: bytes) -> tuple[list[str], str, int]:
     """Its classes, the form of its output, and the largest tile that it takes."""
     remedy = "Export a detection or segmentation model with `yolo export format=onnx`."
-    try:
-        graph = ov.Core().read_model(content)
-    except RuntimeError as error:
-        raise ModelError(f"{path}: cannot be read as an ONNX graph that holds its own weights. {remedy}") from error
+    graph, sizes = read_graph(path, content)
 
     def stated(key: str) -> str:
         return graph.get_rt_info(["framework", key]).astype(str) if graph.has_rt_info(["framework", key]) else ""
@@ -99,22 +94,15 @@ def _describe_onnx(path: Path, content: bytes) -> tuple[list[str], str, int]:
     try:
         names: Any = ast.literal_eval(stated("names"))
         classes = [tidy_name(names[number]) for number in range(len(names))]
-    except (ValueError, SyntaxError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
         raise ModelError(f"{path}: does not name its classes. {remedy}") from error
     if stated("task") not in ("", "detect", "segment"):
         raise ModelError(f"{path}: is a model for the task `{stated('task')}`. {remedy}")
-    sizes = fixed_sizes(graph) if len(graph.inputs) == 1 else []
-    if len(sizes) != 4 or sizes[1] != 3 or min(side or TILE_PX for side in sizes[2:]) < MIN_TILE_PX:
-        raise ModelError(f"{path}: does not take RGB images of {MIN_TILE_PX} pixels a side or more. {remedy}")
-
-    fix_sizes(graph, 256)
-    shape = [size.get_max_length() for size in graph.output(0).get_partial_shape()]
     masks = MASK_COEFFICIENTS if stated("task") == "segment" else 0
     is_final = stated("end2end") == "True" or "'nms': True" in stated("args")
-    forms = {"final": (2, 6), "candidates": (1, 4 + len(classes)), "objectness": (2, 5 + len(classes))}
     for rows in ("final",) if is_final else ("candidates", "objectness", "final"):
-        axis, length = forms[rows]
-        if classes and len(shape) == 3 and shape[axis] == length + masks:
+        if classes and gives_rows(graph, rows, len(classes), masks):
             tile_px = min(TILE_PX, *(side or TILE_PX for side in sizes[2:]))
             return classes, rows, tile_px // SIDE_MULTIPLE_PX * SIDE_MULTIPLE_PX
+    shape = graph.output(0).get_partial_shape()
     raise ModelError(f"{path}: its output, of shape {shape}, is not boxes of its {len(classes)} classes. {remedy}")

@@ -18,7 +18,10 @@ class Reach:
     def of(cls, table: dict[str, Any]) -> "Reach":
         reach = cls(*(np.array(table[name], float) for name in ("gsd_m", "median_size_m", "recall")))
         is_sound = reach.recall.size and reach.recall.shape == (*reach.gsd_m.shape, *reach.size_m.shape)
-        if not (is_sound and all((np.diff(axis, prepend=0) > 0).all() for axis in (reach.gsd_m, reach.size_m))):
+        is_sound = (
+            is_sound and reach.recall.ndim == 2 and all((np.abs(part) < 100).all() for part in vars(reach).values())
+        )
+        if not (is_sound and all((np.diff(axis, prepend=0) > 1e-9).all() for axis in (reach.gsd_m, reach.size_m))):
             raise ValueError("its table of recall by size is impossible")
         return reach
 

@@ -12,15 +12,28 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from weedscout.errors import ModelError
 from weedscout.models.architectures.upstream import OBB, Conv, Detect, RepConv
 from weedscout.models.architectures.yolo import Yolo
 from weedscout.models.card import tidy_name
 from weedscout.models.grid import SIDE_MULTIPLE_PX
+from weedscout.models.modelfile import MAX_UNPACKED_BYTES
+from weedscout.models.vetting import MAX_LAYER_VALUES
+from weedscout.unpacking import LimitError, read_zip
 
 LAYER_PACKAGES = ("torch.nn.modules.", "ultralytics.nn.modules.")
 CONTENTS = ("_parameters", "_buffers")
+MAX_PARTS = 1_000_000
+ENLARGING = {
+    functional.interpolate,
+    functional.pad,
+    functional.conv2d,
+    functional.conv_transpose2d,
+    functional.adaptive_avg_pool2d,
+}
 MALFORMED = pickle.UnpicklingError, RuntimeError, ValueError, EOFError, LookupError, AttributeError, TypeError
 _ALLOW_LIST_LOCK = threading.Lock()  # torch has one list for the whole process
 
@@ -38,11 +51,13 @@ class _Inert:
 def read_checkpoint(path: Path) -> tuple[Yolo, list[str]]:
     """The network, and its classes."""
     try:
+        read_zip(path, MAX_UNPACKED_BYTES)  # torch would unpack any amount
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         placeholders: list[Any] = [(type("Inert", (_Inert,), {"stands_for": name}), name) for name in names]
         with _ALLOW_LIST_LOCK, torch.serialization.safe_globals(placeholders):
             saved = torch.load(path, "cpu", weights_only=True)
         model = (saved.get("ema") or saved["model"]).state
+        _check_size(model["_modules"])
         layers: Any = _layer(model["_modules"]["model"], path)
         if not isinstance(layers[-1], Detect) or isinstance(layers[-1], OBB):
             raise ModelError(
@@ -51,15 +66,42 @@ def read_checkpoint(path: Path) -> tuple[Yolo, list[str]]:
         network, classes = Yolo(layers).float().eval(), [tidy_name(model["names"][n]) for n in range(layers[-1].nc)]
         if max(layers[-1].stride) > SIDE_MULTIPLE_PX:
             raise ModelError(f"{path}: has a stride of over {SIDE_MULTIPLE_PX}, as P6 models do. Use another model.")
-        with torch.no_grad():
+        with torch.no_grad(), _SmallLayers():
             if network(torch.zeros(1, 3, 96, 96))[0].shape[1] != 4 + len(classes):
                 raise ModelError(f"{path}: does not score a fixed list of classes. Use an ordinary detector.")
+    except LimitError as error:
+        raise ModelError(f"{path}: {error}. Use a smaller model.") from error
     except MALFORMED as error:
         raise ModelError(
             f"{path}: is not an ultralytics detector that can be read without running code from it. If you trust it, "
             "export it with `yolo export format=onnx`, and use that."
         ) from error
     return network, classes
+
+
+def _check_size(layers: object) -> None:
+    """A pickle may repeat a part, and a tensor a value, any number of times at no cost."""
+    waiting, parts, values = [layers], 0, 0
+    while waiting:
+        part = waiting.pop()
+        part = getattr(part, "state", None) if isinstance(part, _Inert) else part
+        if isinstance(part, dict | list | tuple | set):
+            waiting += part.values() if isinstance(part, dict) else part
+            parts += len(part)
+        values += part.numel() if isinstance(part, torch.Tensor) else 0
+        if parts > MAX_PARTS or values > MAX_UNPACKED_BYTES // 4:
+            raise LimitError("holds more layers or weights than a model may")
+
+
+class _SmallLayers(TorchFunctionMode):
+    """Tries each step that can enlarge a tensor on its shapes alone, first."""
+
+    def __torch_function__(self, step: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if step in ENLARGING:
+            shapes = [one.to("meta") if isinstance(one, torch.Tensor) else one for one in args]
+            if step(*shapes, **kwargs or {}).numel() > MAX_LAYER_VALUES // 8:  # the probe is an eighth of a tile
+                raise LimitError("has a layer of vast size")
+        return step(*args, **kwargs or {})
 
 
 def _layer(saved: Any, path: Path) -> nn.Module | None:
