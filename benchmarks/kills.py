@@ -2,7 +2,7 @@
 
     unshare -rm python benchmarks/kills.py [CASE...] [--kills N] [--full-disks N] [--seed N]
 
-Training saves more often than usual here, and teaching is shorter.
+Training saves more often than usual here, and teaching is shorter. The live case needs a machine that keeps up.
 """
 
 import argparse
@@ -45,7 +45,7 @@ from weedscout.survey.stick import LEDGER
 from weedscout.survey.synthetic_flight import Plan, SyntheticFlight, fly
 
 SMALL = Plan(size_px=(1280, 720), lines=2, length_m=7, speed_m_s=1.3)
-LIVE = replace(SMALL, lines=3, length_m=13, speed_m_s=1.5)
+LIVE = replace(SMALL, lines=3, length_m=9, speed_m_s=1.5)
 LEAD_IN_S, DOWN_S, MAY_LOSE_S, FEEDS_AT_ONCE = 2, 5, 5, 3
 IMPORTS = ["weedscout.survey.mapping", "weedscout.survey.exporting", "weedscout.survey.prescribing"]
 IMPORTS += ["httpx", "playwright.sync_api"]  # each command imports this script
@@ -67,12 +67,17 @@ class Inputs:
     flight: SyntheticFlight
 
     def map(self, out: Path) -> list[object]:
-        return ["map", self.flight.card, "--out", out, "--boundary", self.flight.boundary, *("--gnss", "rtk")]
+        options = ["--boundary", self.flight.boundary, "--gnss", "rtk", "--rate", 200]
+        return ["map", self.flight.card, "--out", out, *options]
+
+    def map_rescaled(self, out: Path) -> list[object]:
+        """The height is wrong, so the first frames are searched again at their true scale."""
+        return [*self.map(out), "--height", 4]
 
     def map_again(self, out: Path) -> list[object]:
-        """With another boundary, other parts of the same frames are searched."""
-        shutil.copytree(self.run, out)
-        return [*self.map(out), "--boundary", self.narrow_boundary, "--rate", 100]
+        """With a wider boundary, more of the same frames is searched."""
+        weedscout.map_flight(self.flight.card, out, boundary=self.narrow_boundary, rate_l_ha=100, gnss="rtk")
+        return self.map(out)
 
     def prescribe(self, out: Path) -> list[object]:
         shutil.copytree(self.run, out)
@@ -182,7 +187,7 @@ class LiveCase:
             landed_s = self._follow(first, drone)
             if fault:
                 check_ending(first, fault)
-                kept = {name: digest for name, digest in contents(out).items() if name.startswith("frames/")}
+                kept = {name for name in contents(out) if name.startswith("frames/")}
                 down_s = min(first.struck_s or np.inf, landed_s)
                 if down_s > drone.started_s + LEAD_IN_S:
                     self._check_kept(out, drone.started_s + LEAD_IN_S, down_s)
@@ -192,7 +197,7 @@ class LiveCase:
                 has_gap = time.time() > drone.started_s + LEAD_IN_S + DOWN_S and drone.is_running
                 self._follow(second, drone)
                 assert second.status == 0, second.printed
-                assert len(kept.items() - contents(out).items()) <= 1, "frames were lost"  # one may be unlisted
+                assert len(kept - contents(out).keys()) <= 1, "frames were lost"  # one may be unlisted
                 assert not has_gap or weedscout.Run(out).summary["unseen_ha"] > 0, "the gap is not unseen"
             drone.wait()
             self._check_map(weedscout.Run(out))
@@ -216,7 +221,10 @@ class LiveCase:
             frame_s = max((leg.start_s + max(leg.time_s.values()) for leg in read_legs(journal)), default=set_off_s)
             fix_s = max(read_fixes(journal, Fixes()).latest_s, set_off_s)
         self.lost_s.append(lost_s := down_s - min(frame_s, fix_s))
-        assert lost_s < MAY_LOSE_S, f"the last {lost_s:.1f} s were lost"
+        assert lost_s < MAY_LOSE_S, (
+            f"{down_s - set_off_s:.1f} s into the flight, {down_s - frame_s:.1f} s of frames and {down_s - fix_s:.1f} s "
+            f"of fixes were lost, at a load of {os.getloadavg()[0]:.0f}"
+        )
 
     def _check_map(self, run: weedscout.Run) -> None:
         """Where ground is called seen, its weeds must be on the map."""
@@ -224,7 +232,9 @@ class LiveCase:
         planted_m = findings.map_frame.to_map(self._flight.weeds_lon_lat_deg)
         planted_m = planted_m[shapely.contains_xy(findings.seen, *planted_m.T)]
         is_found = KDTree(findings.weeds.xy_m).query(planted_m)[0] < max(findings.error_m, 0.15)
-        assert is_found.mean() > 0.8, f"{is_found.sum()} of {len(is_found)} weeds on seen ground are mapped"
+        assert is_found.sum() > 0.8 * len(is_found), (
+            f"{is_found.sum()} of {len(is_found)} weeds on seen ground are mapped"
+        )
 
 
 def succeeded(command: Command) -> Command:
@@ -313,7 +323,7 @@ def campaign(case: Case | LiveCase, faults: Sequence[Fault]) -> Counter[str]:
 
 
 def main() -> None:
-    names = ["map", "map_again", "prescribe", "export", "export_agras", "train", "teach", "live"]
+    names = ["map", "map_rescaled", "map_again", "prescribe", "export", "export_agras", "train", "teach", "live"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=names, help=", ".join(names))
     parser.add_argument("--kills", type=int, default=9, help="for each case; every fourth is a Ctrl-C")

@@ -36,16 +36,16 @@ def test_seeded_faults_leave_the_old_files_or_the_new(name, inputs, tmp_path):
     assert sum(bool(case.try_out(fault).status) for fault in faults) >= 3
 
 
-def test_a_broken_off_second_mapping_leaves_the_first_its_own_detections(own_run, flight, inputs, map_it):
+def test_a_broken_off_second_mapping_leaves_the_first_its_own_detections(flight, inputs, map_it):
     def interrupt(finished, asked):
         if finished == asked > 4:
             raise KeyboardInterrupt
 
-    before = contents(own_run.folder)
+    before = contents((first := map_it(flight, boundary=inputs.narrow_boundary)).folder)
     with pytest.raises(KeyboardInterrupt):
-        map_it(flight, boundary=inputs.narrow_boundary, progress=interrupt)
-    own_run.rebuild()
-    assert before.items() <= contents(own_run.folder).items()
+        map_it(flight, progress=interrupt)
+    first.rebuild()
+    assert before.items() <= contents(first.folder).items()
 
 
 @pytest.mark.parametrize("target", ["agras", "shapefile"])

@@ -24,6 +24,7 @@ from test_flight_logs import klv_packet, remux, rows
 
 import weedscout
 from weedscout.stream.telemetry.reading import read_log
+from weedscout.survey.journal import open_journal
 from weedscout.survey.synthetic_flight import fly
 from weedscout.survey.workers import Workers
 
@@ -257,6 +258,20 @@ def test_a_card_whose_lens_does_not_suit_the_feed_does_not_replace_it(flown, map
     (lens := tmp_path / "lens.toml").write_text("width_px = 960\nheight_px = 720\nfocal_px = 666")
     with pytest.raises(weedscout.WeedscoutError, match="holds another flight"):
         map_it(corner, out=shutil.copytree(flown("late").out, tmp_path / "run"), camera=lens)
+
+
+def test_a_crashed_second_battery_is_mapped_though_the_first_ones_files_are_there(flown, live_flight, tmp_path):
+    out = shutil.copytree(flown("late").out, tmp_path / "run")
+    with open_journal(out, write=True) as journal:
+        frames = journal.facts()["live_frames"]
+        journal.note({"live_frames": frames | {"looked_at": frames["looked_at"] + 1}})
+    options, started_s = {"boundary": live_flight.boundary, "rate_l_ha": 200, "gnss": "rtk"}, time.time()
+
+    def on_update(status, cells):
+        assert time.time() - started_s < 120, "--idle does not end it"
+
+    run = weedscout.live(f"rtsp://127.0.0.1:{free_port()}/x", out, idle_s=1, on_update=on_update, **options)
+    assert run.summary["live"]["frames"]["looked_at"] == frames["looked_at"] + 1
 
 
 def test_a_card_does_not_replace_ground_that_it_has_not_flown(flown, map_it, tmp_path):
