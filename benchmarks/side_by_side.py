@@ -31,7 +31,7 @@ FLIGHTS = {
     "photos": (["--kind", "photos"], RTK),
     "ortho": (["--kind", "ortho"], RTK),
     "weedy": (["--weedy", "1"], RTK),
-    "hevc": (["--codec", "libx265"], RTK),
+    "hevc": (["--codec", "libx265", "--lines", "2", "--length", "20"], RTK),
     "low": (["--gsd", "0.002"], RTK),
     "high": (["--gsd", "0.004"], RTK),
     "higher": (["--gsd", "0.006", "--lines", "2"], RTK),
