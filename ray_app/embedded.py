@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -63,6 +64,7 @@ def serve(
                     address="local",
                     num_cpus=int(sum(stage.max_replicas * stage.num_cpus for stage in stages)) + 1,
                     object_store_memory=threads * OBJECT_STORE_BYTES_A_THREAD,
+                    runtime_env=_quoted_python(),
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
@@ -79,6 +81,12 @@ def serve(
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         finally:
             ray.shutdown()  # at once: every job resumes from its journal
+
+
+def _quoted_python() -> dict[str, str] | None:
+    """Ray gives Python's path to bash as it is. With a space in it, no replica would ever start."""
+    quoted = shlex.quote(sys.executable)
+    return None if sys.platform == "win32" or quoted == sys.executable else {"py_executable": quoted}
 
 
 def _sized_for(cores: int, models: list[str]) -> dict[str, Any]:
