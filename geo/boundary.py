@@ -27,6 +27,7 @@ _NO_NAMES = "", "untitled polygon", "untitled path", "new polygon", "polygon"  #
 _UNREADABLE = (
     pyogrio.errors.DataSourceError,
     pyogrio.errors.DataLayerError,
+    pyproj.exceptions.CRSError,
     ValueError,
     RecursionError,
     UnboundLocalError,  # pyogrio's, for a coordinate system that is not UTF-8

@@ -65,6 +65,8 @@ class Orthomosaic:
 
         with self._reader() as file:
             size_px = np.array([file.width, file.height])
+            if size_px.min() < MASK_STEP_PX or file.width * file.height > MAX_PIXELS:
+                raise ImageryError(f"{path}: is a mere speck or sliver on the ground. Export it again in UTM.")
             counts = np.maximum(np.ceil((size_px - OVERLAP_PX) / (WINDOW_PX - OVERLAP_PX)), 1).astype(int)
             window_px = np.ceil((size_px + (counts - 1) * OVERLAP_PX) / counts).astype(int)
             starts = (

@@ -207,7 +207,11 @@ def _is_untagged_hd(frame: av.VideoFrame) -> bool:
 def to_rgb(frame: av.VideoFrame) -> np.ndarray:
     colours = Colorspace.ITU709 if _is_untagged_hd(frame) else None
     rgb = frame.to_ndarray(format="rgb24", src_colorspace=colours, threads=1)
-    return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
+    try:
+        turns = round(frame.rotation / 90)
+    except ValueError as error:
+        raise av.InvalidDataError(0, "damaged display matrix") from error
+    return np.ascontiguousarray(np.rot90(rgb, turns))
 
 
 def _list_packets(container: InputContainer, file_bytes: int) -> _Packets:

@@ -95,6 +95,15 @@ def _gimbal_deg(messages: dict[str, list[Any]], time_s: np.ndarray, heading_deg:
 
 def read_dataflash(path: Path) -> Log:
     messages = _messages(path, DFReader.DFReader_binary, ["GPS", "POS", "MNT"])
+    try:
+        return _dataflash_log(path, messages)
+    except (LookupError, TypeError, ValueError) as error:  # a value is decoded only when it is asked for
+        raise TelemetryError(
+            f"{path}: its messages are not as its header says. Copy it from the drone again."
+        ) from error
+
+
+def _dataflash_log(path: Path, messages: dict[str, list[Any]]) -> Log:
     receiver = [message for message in messages["GPS"] if not getattr(message, "I", 0)]
     if not receiver:
         raise TelemetryError(f"{path}: this ArduPilot log holds no GPS messages.")
