@@ -222,8 +222,8 @@ class LiveCase:
             fix_s = max(read_fixes(journal, Fixes()).latest_s, set_off_s)
         self.lost_s.append(lost_s := down_s - min(frame_s, fix_s))
         assert lost_s < MAY_LOSE_S, (
-            f"{down_s - set_off_s:.1f} s into the flight, {down_s - frame_s:.1f} s of frames and {down_s - fix_s:.1f} s "
-            f"of fixes were lost, at a load of {os.getloadavg()[0]:.0f}"
+            f"{down_s - set_off_s:.1f} s into the flight, {down_s - frame_s:.1f} s of frames and "
+            f"{down_s - fix_s:.1f} s of fixes were lost, at a load of {os.getloadavg()[0]:.0f}"
         )
 
     def _check_map(self, run: weedscout.Run) -> None:
