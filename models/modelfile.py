@@ -3,7 +3,6 @@
 import hashlib
 import json
 import zipfile
-import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ from weedscout.errors import ModelError
 from weedscout.files import written_whole
 from weedscout.models import green
 from weedscout.models.card import ModelCard
+from weedscout.unpacking import LimitError, read_zip
 
 FORMAT_VERSION = 1
-MAX_UNPACKED_BYTES = 1 << 30
+MAX_UNPACKED_BYTES, MAX_JSON_BYTES = 1 << 30, 4 << 20
 FOREIGN_FAMILY = "ultralytics"
 FOREIGN_SUFFIXES = (".pt", ".onnx")
 SHIPPED = Path(__file__).parent / "weights"
@@ -72,17 +72,26 @@ def read_model(name_or_path: str | Path, needs_crop: bool = True) -> ModelFile:
 
         return read_foreign(path, needs_crop=needs_crop)
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ModelError(f"{path}: unpacks to more than the 1 GiB that a model may hold.")
-            card = dict(json.loads(archive.read("card.json")))
-            if (version := card.pop("format_version")) > FORMAT_VERSION:
-                raise ModelError(f"{path}: has model format {version}, from a newer weedscout. Upgrade to use it.")
-            architecture = dict(json.loads(archive.read("architecture.json")))
-            weights, graph = archive.read("weights.safetensors"), archive.read("graph.onnx")
-            return ModelFile(ModelCard(**card), architecture, weights, graph)
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
+        members = read_zip(path, MAX_UNPACKED_BYTES)
+        if (version := (card := _json(members, "card.json")).pop("format_version")) > FORMAT_VERSION:
+            raise ModelError(f"{path}: has model format {version}, from a newer weedscout. Upgrade to use it.")
+        architecture = _json(members, "architecture.json")
+        model = ModelFile(ModelCard(**card), architecture, members["weights.safetensors"], members["graph.onnx"])
+    except LimitError as error:
+        raise ModelError(f"{path}: {error}. Use a smaller model.") from error
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise ModelError(f"{path}: is not a weedscout model ({error}). `weedscout train` makes one.") from error
+    if path.parent != SHIPPED:
+        from weedscout.models.vetting import check_graph  # it builds on this module
+
+        check_graph(path, model.graph_onnx, str(architecture.get("rows") or ""), len(model.card.classes))
+    return model
+
+
+def _json(members: dict[str, bytes], name: str) -> dict[str, Any]:
+    if len(members[name]) > MAX_JSON_BYTES:
+        raise LimitError(f"its {name} is larger than {MAX_JSON_BYTES >> 20} MB")
+    return dict(json.loads(members[name]))
 
 
 def prepare_destination(path: Path) -> None:
@@ -95,5 +104,5 @@ def prepare_destination(path: Path) -> None:
 def _has_card(path: Path) -> bool:
     try:
         return zipfile.Path(path, "card.json").exists()
-    except (zipfile.BadZipFile, IsADirectoryError):
+    except (zipfile.BadZipFile, OSError, NotImplementedError, ValueError):
         return False
