@@ -42,7 +42,9 @@ def sealed(folder, *arguments):
         lack("network namespaces must be allowed")
     (home := folder / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
-    command = [*UNSHARE, "sh", "-c", SEAL, "sh", sys.executable, *arguments]
+    (installed := folder / "my programs").symlink_to(sys.prefix)  # Ray stumbles over a space
+    python = installed / os.path.relpath(sys.executable, sys.prefix)
+    command = [*UNSHARE, "sh", "-c", SEAL, "sh", python, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True, timeout=380)
     assert done.returncode == 0, done.stdout[-3000:]
     lines = (folder / "calls").read_text().splitlines()
@@ -84,7 +86,7 @@ def followed(inputs, tmp_path_factory):
 
 
 def test_the_docs_examples_work_and_with_the_others_take_in_every_command(followed):
-    listed = re.findall(r"(?m)^    (\w+) ", build_parser().format_help())
+    listed = re.findall(r"(?m)^    (\w+)", build_parser().format_help())
     assert {*re.findall(r"(?m)^\$ weedscout (\w+)", followed[0])} == {*listed}
     assert ">>> import weedscout" in followed[0]
 
