@@ -24,6 +24,7 @@ def file_answer(run: Path, name: str) -> StreamingResponse:
     if (
         "\0" in name
         or len(name) > 200
+        or Path(name).anchor  # to resolve \\host\share, Windows would call that host
         or not (file := (run / name).resolve()).is_relative_to(run)
         or not file.is_file()
     ):

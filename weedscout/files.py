@@ -4,8 +4,9 @@ import errno
 import io
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from weedscout.errors import DiskFullError
@@ -29,9 +30,18 @@ def written_whole(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
-            scratch.replace(path)
+            _replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _replace(scratch: Path, path: Path) -> Path:
+    """Windows refuses while the file is open, as it briefly is for the page or a virus scanner."""
+    for wait_s in (0.01, 0.03, 0.1, 0.3):
+        with suppress(PermissionError):
+            return scratch.replace(path)
+        time.sleep(wait_s)
+    return scratch.replace(path)
 
 
 @contextmanager
