@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from weedscout.errors import RunError, SettingError
-from weedscout.files import needing_room
+from weedscout.files import file_digest, needing_room
 from weedscout.geo.exports.display import Display
 from weedscout.geo.exports.isoxml import Names
 from weedscout.geo.exports.writing import Layout, Written, write_export
@@ -28,7 +28,7 @@ from weedscout.survey.order import Order
 from weedscout.survey.outputs import read_summary
 from weedscout.survey.record import record_rows, write_csv
 from weedscout.survey.run import Run, up_to_date
-from weedscout.survey.spray_job import SprayJob, file_digest
+from weedscout.survey.spray_job import SprayJob
 from weedscout.survey.stick import About, deliver
 from weedscout.survey.summary import NO_PRESCRIPTION, UNDONE
 

@@ -15,9 +15,8 @@ from weedscout.stream.recording import Recording
 from weedscout.survey.earlier import describe, to_store
 from weedscout.survey.fieldmap import read_field_map
 from weedscout.survey.fitness import Limits
-from weedscout.survey.folder import FRAMES, OUTPUTS
+from weedscout.survey.folder import FRAMES, LIVE_FILES, OUTPUTS
 from weedscout.survey.journal import Placement
-from weedscout.survey.live.display import LIVE_FILES
 from weedscout.survey.outputs import write_outputs
 from weedscout.survey.placing import place_frames, place_windows
 from weedscout.survey.scanning import Scanner, drop_unlisted_pictures

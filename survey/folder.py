@@ -15,6 +15,7 @@ ANNOTATED = "annotated"
 SUMMARY, PRESCRIPTION, REPORT, FINDINGS = "summary.json", "prescription.geojson", "report.html", "findings.npz"
 OVERVIEW = "overview.tif"
 OUTPUTS = (SUMMARY, PRESCRIPTION, REPORT, FINDINGS, OVERVIEW, "density.geojson", "density.tif", "plants.gpkg")
+STATUS, LATEST = LIVE_FILES = "live.json", "latest.jpg"
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """One order carried out on one flight's findings, and the figures that the operator needs."""
 
-import hashlib
 import math
 from dataclasses import asdict
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 import shapely
 
 from weedscout.errors import SettingError
+from weedscout.files import file_digest
 from weedscout.geo import layers
 from weedscout.geo.spraying.choices import causes, threshold_curve
 from weedscout.geo.spraying.findings import Findings
@@ -153,8 +153,3 @@ class SprayJob:
             for name in self.prescriber.findings.unlearnt
             if name.casefold() in chosen
         ]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

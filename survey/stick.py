@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from weedscout.errors import SettingError
-from weedscout.files import scratch_folder, written_whole
-from weedscout.survey.spray_job import file_digest
+from weedscout.files import file_digest, scratch_folder, written_whole
 
 LEDGER = ".weedscout-exports.json"
 _OPENED_FIRST = (".XML", ".shp", ".tiff")  # placed last, so that a display never finds one without its companions

@@ -228,7 +228,7 @@ def test_no_plant_is_misplaced_when_the_delay_changes(flown, live_flight):
     assert recall > 0.3 and recall > 0.85 * count
 
 
-def test_a_finished_run_goes_on_only_with_its_options_and_loses_nothing(flown, live_flight):
+def test_a_finished_run_goes_on_only_with_its_options_and_loses_nothing(flown, live_flight, tmp_path):
     out, stop = flown("late").out, threading.Event()
     with pytest.raises(weedscout.WeedscoutError, match="was mapped with --boundary, --rate"):
         weedscout.live(url := f"rtsp://127.0.0.1:{free_port()}/x", out)
@@ -236,10 +236,15 @@ def test_a_finished_run_goes_on_only_with_its_options_and_loses_nothing(flown, l
 
     def on_update(status, cells):
         seen.append((out / "prescription.geojson").exists())
+        boundary.unlink(missing_ok=True)  # as when its stick is pulled in flight
         if len(seen) > 2:
             stop.set()
 
-    options = {"boundary": live_flight.boundary, "rate_l_ha": 200, "gnss": "rtk"}
+    options = {
+        "boundary": (boundary := Path(shutil.copy(live_flight.boundary, tmp_path))),
+        "rate_l_ha": 200,
+        "gnss": "rtk",
+    }
     assert weedscout.live(url, out, stop=stop, on_update=on_update, **options).summary["weeds"] == before["weeds"]
     assert all(seen)
 

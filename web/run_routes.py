@@ -14,8 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field
 
 from weedscout.errors import BusyError
-from weedscout.survey.folder import OUTPUTS, SUMMARY
-from weedscout.survey.live.display import LIVE_FILES, STATUS
+from weedscout.survey.folder import LIVE_FILES, OUTPUTS, STATUS, SUMMARY
 from weedscout.survey.report.maps import DENSITY_COLOURS
 from weedscout.survey.review.corrections import Area, Label
 from weedscout.survey.review.session import MAX_CORNERS

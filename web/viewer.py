@@ -13,7 +13,7 @@ from fastapi import FastAPI
 
 from weedscout.errors import BusyError
 from weedscout.stream.live.address import is_loopback
-from weedscout.survey.live.display import STATUS
+from weedscout.survey.folder import STATUS
 from weedscout.survey.run import Run
 from weedscout.web.answers import answer_errors
 from weedscout.web.guard import Guard, listen

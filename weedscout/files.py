@@ -1,6 +1,7 @@
 """Paths, and files that appear whole or not at all."""
 
 import errno
+import hashlib
 import io
 import os
 import shutil
@@ -17,6 +18,11 @@ SCRATCH_FOLDER = ".weedscout-partial"
 
 def as_paths(one_or_many: str | Path | Sequence[str | Path]) -> list[Path]:
     return [Path(path) for path in ([one_or_many] if isinstance(one_or_many, str | Path) else one_or_many)]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -11,9 +11,8 @@ from PIL import Image
 from weedscout.files import written_whole
 from weedscout.models.detections import Detections
 from weedscout.models.stills import draw_boxes
-from weedscout.survey.folder import ANNOTATED
+from weedscout.survey.folder import ANNOTATED, LATEST, STATUS
 
-STATUS, LATEST = LIVE_FILES = "live.json", "latest.jpg"
 COUNTS = "counts.csv"
 SHOWN_SIDE_PX = 1280
 

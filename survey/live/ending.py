@@ -1,15 +1,15 @@
 """The end of a live run: the full adjustment and every output, by the stages that map a card."""
 
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
 from weedscout.geo.alignment.delay import KNOWN_WITHIN_S
 from weedscout.models.detector import Detector
 from weedscout.survey.finishing import finish, place
-from weedscout.survey.flight import assemble, read_areas
+from weedscout.survey.flight import assemble
 from weedscout.survey.folder import FRAMES
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.live.legs import Leg, live_recordings
@@ -21,14 +21,21 @@ CONFIRMED_LAG_SD_S = 0.15
 MIN_TIED_SHARE = 0.8
 
 
-def end_run(out: Path, journal: Journal, detector: Detector, settings: Settings, live: dict[str, Any]) -> bool:
+def end_run(
+    journal: Journal,
+    detector: Detector,
+    settings: Settings,
+    boundary: shapely.Geometry | None,
+    excluded: shapely.Geometry,
+    live: dict[str, Any],
+) -> bool:
     """False if no frame has telemetry, so that there is no map. `live` goes into the summary."""
+    out = journal.folder
     recordings, problems = live_recordings(journal, out / FRAMES, settings.hints())
     if problems and not recordings:
         raise problems[0]
     if not recordings:
         return False
-    boundary, excluded = read_areas(settings)
     flight = assemble(list(recordings.values()), boundary, settings)
     scanner = Scanner(flight, detector, journal, out / FRAMES, Workers(), lambda finished, total: None)
     placement, facts = place(scanner, settings, excluded)

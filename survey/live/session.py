@@ -17,7 +17,7 @@ from weedscout.stream.live.fixes import Fixes
 from weedscout.survey.earlier import dropped_options
 from weedscout.survey.fitness import Limits
 from weedscout.survey.flight import NIGHT, read_areas
-from weedscout.survey.folder import ANNOTATED, SUMMARY, claimed
+from weedscout.survey.folder import ANNOTATED, LIVE_FILES, SUMMARY, claimed
 from weedscout.survey.journal import FILE_NAME, Journal
 from weedscout.survey.live import display
 from weedscout.survey.live.ending import end_run
@@ -58,9 +58,9 @@ def live(
     out, settings = Path(out), live_settings(options, idle_s)
     video, mavlink = feed_addresses(url, listen, telemetry if isinstance(telemetry, str) else None)
     fixes = telemetry if isinstance(telemetry, Fixes) else Fixes()
-    boundary, _ = read_areas(settings)
+    boundary, excluded = read_areas(settings)
     if not (out / FILE_NAME).exists():
-        for name in (*display.LIVE_FILES, display.COUNTS, ANNOTATED):
+        for name in (*LIVE_FILES, display.COUNTS, ANNOTATED):
             if (out / name).exists():
                 raise RunError(f"{out}: already holds {name}, and is not a weedscout run. Give --out another folder.")
     failure = None
@@ -91,7 +91,7 @@ def live(
             status = report("finishing", preview.update())
         try:
             kept = {name: status[name] for name in ("source", "frames", "connections", "lag_95_s")}
-            has_map = end_run(out, journal, detector, settings, kept)
+            has_map = end_run(journal, detector, settings, boundary, excluded, kept)
         except WeedscoutError as error:  # raised here, it would take the folder with it
             failure = error
         display.write_status(out, status | {"state": "ended"})
@@ -156,7 +156,7 @@ def _tidy(out: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for name in display.LIVE_FILES:
+        for name in LIVE_FILES:
             (out / name).unlink(missing_ok=True)
         raise
 
