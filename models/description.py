@@ -60,7 +60,7 @@ def read_architecture(arch: str | Path) -> Architecture:
     """From a TOML file, or from names joined by "+"."""
     values: dict[str, Any] = {}
     for part in [arch] if Path(arch).suffix else str(arch).split("+"):
-        for key, value in look_up("architectures.toml", part, "--arch").items():
+        for key, value in look_up("architectures", part, "--arch").items():
             if values.setdefault(key, value) != value:
                 raise SettingError(f"--arch {arch} asks for both {values[key]} and {value} as its {key}. Choose one.")
     if values.get("family") == "scout" and "base" in values:

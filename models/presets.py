@@ -1,23 +1,17 @@
 """Settings that are chosen by name from `configs/`, or given as a TOML file."""
 
-import tomllib
 from dataclasses import fields
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from weedscout.configs.profiles import read_toml
+from weedscout.configs.profiles import read_toml, shipped
 from weedscout.errors import SettingError
 
 Settings = TypeVar("Settings")
 
 
-def presets(config: str) -> dict[str, dict[str, Any]]:
-    return tomllib.loads((files("weedscout.configs") / config).read_text("utf-8"))
-
-
 def look_up(config: str, name_or_path: str | Path, option: str) -> dict[str, Any]:
-    known, path = presets(config), Path(name_or_path)
+    known, path = shipped(config), Path(name_or_path)
     if str(name_or_path).lower() in known:
         return known[str(name_or_path).lower()]
     if path.suffix.lower() != ".toml" or not path.is_file():

@@ -3,6 +3,7 @@ import pytest
 import torch
 from labelled import CLASSES, picture
 
+from weedscout.configs.profiles import shipped
 from weedscout.errors import SettingError
 from weedscout.models.architectures.build import build
 from weedscout.models.architectures.network import as_input
@@ -11,7 +12,6 @@ from weedscout.models.description import read_architecture
 from weedscout.models.evaluation.costs import gflops
 from weedscout.models.grid import read_grids
 from weedscout.models.modelfile import ModelFile
-from weedscout.models.presets import presets
 from weedscout.models.runtime import OpenVinoNetwork
 from weedscout.models.training.augment import Batch
 from weedscout.models.training.export import export, load_network, round_kernels
@@ -19,7 +19,7 @@ from weedscout.models.training.fitting import take_step
 from weedscout.models.training.optimisers import make_optimisers
 from weedscout.models.training.recipe import Recipe
 
-TABLES = presets("papers.toml")
+TABLES = shipped("papers")
 ROWS = list(dict.fromkeys(row for table in TABLES.values() for row in table))
 
 

@@ -12,9 +12,9 @@ from labelled import pictures, save_coco, save_labelme, save_yolo
 
 import weedscout
 from weedscout.cli.main import main
+from weedscout.configs.profiles import shipped
 from weedscout.errors import BusyError, DiskFullError, ModelError, RunError, SettingError
 from weedscout.models.modelfile import read_model
-from weedscout.models.presets import presets
 from weedscout.models.training import fitting
 from weedscout.models.training.augment import Crops
 from weedscout.models.training.export import read_weights
@@ -132,7 +132,7 @@ def test_minutes_bound_the_training_and_the_scale_reaches_detection(data, tmp_pa
     assert assumed == stated != other
 
 
-@pytest.mark.parametrize("name", presets("recipes.toml"))
+@pytest.mark.parametrize("name", shipped("recipes"))
 def test_each_recipe_draws_its_batches(name, data):
     from test_datasets import prepared
 

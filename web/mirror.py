@@ -1,6 +1,5 @@
 """The local copy of a server's run, and which job it belongs to."""
 
-import hashlib
 import json
 import shutil
 import zipfile
@@ -9,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from weedscout.errors import RunError
-from weedscout.files import written_whole
+from weedscout.files import file_digest, written_whole
 
 UNENDED = "queued", "running"
 NOTE = ".server.json"
@@ -72,10 +71,7 @@ class Mirror:
             raise RunError(f"{self._folder}: was changed here after its download. Give --out a new folder.")
 
     def _journal_digest(self) -> str | None:
-        if not (self._folder / JOURNAL).exists():
-            return None
-        with (self._folder / JOURNAL).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(path) if (path := self._folder / JOURNAL).exists() else None
 
     def _save(self, **changes: Any) -> None:
         self._note |= changes

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from weedscout.configs.profiles import shipped
 from weedscout.errors import RunError
 from weedscout.models.evaluation.scores import FIGURES
-from weedscout.models.presets import presets
 
 TITLES = {"adl": "ADL's ablation", "eds": "EDS's ablation", "yolo": "Other YOLO networks"}
 SCORE_HEADINGS = ["Precision", "Recall", "mAP50", "mAP50:95"]
@@ -33,7 +33,7 @@ class Comparison:
 
     def markdown(self) -> str:
         """Scores are in percent: the mean over the seeds, and its sample standard deviation."""
-        papers = presets("papers.toml")
+        papers = shipped("papers")
         in_order = dict.fromkeys([*(row for table in papers.values() for row in table), *self.runs, *self.costs])
         split = "test" if all("test" in run for runs in self.runs.values() for run in runs) else "val"
         parts = []

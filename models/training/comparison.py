@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from weedscout.configs.profiles import shipped
 from weedscout.errors import ModelError, RunError, SettingError
 from weedscout.files import written_whole
 from weedscout.models.card import ModelCard, new_card
@@ -19,7 +20,6 @@ from weedscout.models.description import Architecture, read_architecture
 from weedscout.models.detector import Detector
 from weedscout.models.extra import train_extra
 from weedscout.models.modelfile import ModelFile
-from weedscout.models.presets import presets
 from weedscout.models.runtime import OpenVinoNetwork
 from weedscout.models.training.recipe import read_recipe
 
@@ -58,7 +58,7 @@ def compare(
     Each architecture gets its first seed before any gets its second. Runs that the folder `out` already holds are
     not repeated, and are part of the result. With no `seeds`, only the costs are measured.
     """
-    out, papers, how = Path(out), presets("papers.toml"), read_recipe(recipe)
+    out, papers, how = Path(out), shipped("papers"), read_recipe(recipe)
     if unknown := set(tables) - set(papers):
         raise SettingError(f"--table {unknown.pop()} is unknown. Choose from: {', '.join(papers)}.")
     if seeds < 0:

@@ -42,4 +42,4 @@ class Recipe:
 
 
 def read_recipe(recipe: str | Path) -> Recipe:
-    return checked(Recipe, look_up("recipes.toml", recipe, "--recipe"), f"--recipe {recipe}")
+    return checked(Recipe, look_up("recipes", recipe, "--recipe"), f"--recipe {recipe}")

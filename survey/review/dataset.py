@@ -9,6 +9,7 @@ from PIL import Image
 
 from weedscout.errors import SettingError
 from weedscout.files import scratch_folder
+from weedscout.models.boxes import longer_side
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.detector import Detector
 from weedscout.models.lesson import Lesson
@@ -16,7 +17,7 @@ from weedscout.models.tiling import PADDING_LEVEL
 from weedscout.survey.fieldmap import FieldMap
 from weedscout.survey.review.lessons import cut_lessons
 
-HIDDEN_MARGIN_PX = 3
+HIDDEN_MARGIN_PX, HIDDEN_MARGIN_SHARE = 3, 0.15  # leaves overhang their plant's box
 VALIDATION_EVERY = 5
 
 
@@ -46,8 +47,9 @@ def write_dataset(mapped: FieldMap, detector: Detector, to: Path) -> int:
 
 
 def _only_answered(lesson: Lesson, detector: Detector) -> np.ndarray:
-    rgb, margin_px = lesson.rgb.copy(), np.array([-1, -1, 1, 1]) * HIDDEN_MARGIN_PX
-    for x0, y0, x1, y1 in (lesson.unanswered(detector).xyxy_px + margin_px).round().clip(0).astype(int).tolist():
+    rgb, hidden_px = lesson.rgb.copy(), lesson.unanswered(detector).xyxy_px
+    margin_px = np.outer(HIDDEN_MARGIN_PX + HIDDEN_MARGIN_SHARE * longer_side(hidden_px), [-1, -1, 1, 1])
+    for x0, y0, x1, y1 in (hidden_px + margin_px).round().clip(0).astype(int).tolist():
         rgb[y0:y1, x0:x1] = PADDING_LEVEL
     for x0, y0, x1, y1 in lesson.answers.xyxy_px.round().astype(int).tolist():
         rgb[y0:y1, x0:x1] = lesson.rgb[y0:y1, x0:x1]
