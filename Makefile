@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 REFERENCE ?= ../shared
 
-.PHONY: demo test lint benchmark default-model
+.PHONY: demo test quick lint benchmark default-model
 
 demo: .venv/base
 	$(BIN)/weedscout demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+quick: .venv/dev
+	$(BIN)/pytest $(patsubst %,tests/test_%.py,areas camera delay docs report telemetry tiling)
 
 # mypy and import-linter read source by its path, so they get the folders as they are installed.
 lint: .venv/dev
