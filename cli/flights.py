@@ -43,7 +43,7 @@ def declare(command: Command) -> None:
     map_options(option)
     option("--control", type=Path, metavar="FILE.csv", help="surveyed markers: image,time_s,x,y,lon,lat")
     flight_options(option)
-    option("--each", action="store_true", help="a backlog: each INPUT is a flight, mapped into its own folder in RUN")
+    option("--each", action="store_true", help="a backlog: each INPUT is a flight, with any boundary.* inside it")
     server_option(option)
 
     option = command("locate", "turn pixels of a mapped flight into coordinates", run_locate)

@@ -71,6 +71,7 @@ def _card_lines(card: "ModelCard") -> Iterator[str]:
         for gsd_m, row, precision in zip(table["gsd_m"], table["recall"], table["precision"], strict=True):
             yield f"{gsd_m * 1000:7.3g} mm" + "".join(f"{recall:10.2f}" for recall in row) + f"{precision:11.2f}"
         yield "     weeds" + "".join(f"{count:10}" for count in table["weeds"])
+    yield "--json gives its thresholds, recipe and scores too."
 
 
 def run_convert(**options: Any) -> None:

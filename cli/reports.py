@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from weedscout.geo.units import AREA, LENGTH, SIZE
-from weedscout.survey.spray_text import aligned, amount_rows, basis_rows, export_rows
+from weedscout.geo.units import AREA, SIZE
+from weedscout.survey.spray_text import aligned, amount_rows, basis_rows, export_rows, position_row
 
 
 def print_run(folder: Path) -> None:
@@ -34,7 +34,7 @@ def run_lines(folder: Path, summary: dict[str, Any]) -> Iterator[str]:
         summary["unexplained_ha"]
     )
     yield f"  Weeds     {summary['weeds']:,}; most under {smallest} would be missed"
-    yield f"  Position  within {LENGTH.text(summary['position_error']['absolute_95_m'], units, 2)} (95%)"
+    yield position_row(summary, units)
     if figures := summary["prescription"]:
         yield from prescription_lines(figures)
     else:

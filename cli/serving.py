@@ -102,7 +102,7 @@ class _StatusLine:
         self.problem, frames, latest = status["problem"], status["frames"], status["latest_frame"]
         parts = [f"{status['seen_ha']:.3f} ha, {status['weeds']:,} weeds" if status["seen_ha"] else "no map yet"]
         parts += [f"{latest['weeds']} weeds in view"] if latest else []
-        parts += [f"video {status['delay_s']:.1f} s late" if status["delay_s"] is not None else "provisional"]
+        parts += [f"video {max(status['delay_s'], 0):.1f} s late" if status["delay_s"] is not None else "provisional"]
         parts += [f"{frames['dropped']} frames dropped"] * bool(frames["dropped"]) + [self.problem] * bool(self.problem)
         line = f"{status['state'].capitalize()}: {'; '.join(parts)}"
         state = status["state"], status["connected"], status["provisional"]

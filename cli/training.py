@@ -104,7 +104,7 @@ def run_evaluate(model: str, as_json: bool = False, **options: Any) -> None:
     if as_json:
         print(json.dumps(result))
         return
-    print(f"{result['model']} on {result['data']}, {result['split']} split: {result['images']} images\n")
+    print(f"{result['model']} on {result['data']}, {result['split']} split. Images: {result['images']}\n")
     rows = [
         ("all", result),
         *result["classes"].items(),

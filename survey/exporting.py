@@ -100,7 +100,12 @@ def export(
             result = _stage_prescription(staged / f"{label}_record.csv", job, layout, summary)
         text = stick_text.instructions(result, display, names.field, summary)
         (staged / readme).write_text(text, "utf-8-sig", newline="\r\n")
-        files = _deliver(staged, Path(to), label, job, water_test, summary["prescription"]["sha256"])
+        files, others = _deliver(staged, Path(to), label, job, water_test, summary["prescription"]["sha256"])
+    result["warnings"] += [
+        f"The stick also holds {other.name}, an earlier map of this field for {other.product}."
+        for other in others
+        if not (water_test or other.is_water_test)
+    ]
     return result | {"folder": str(to), "instructions": readme, "files": files}
 
 
@@ -116,9 +121,8 @@ def _prescribed(run: Run) -> tuple[dict[str, Any], SprayJob]:
         facts, summary = journal.facts(), read_summary(run.folder)
     if not summary["prescription"]:
         why = [warning for warning in summary["warnings"] if warning.startswith(NO_PRESCRIPTION)]
-        raise RunError(
-            f"{run.folder}: {''.join(why) or 'has no prescription. Make one with `weedscout prescribe --rate`.'}"
-        )
+        none = f"has no prescription. Make one with `weedscout prescribe {run.folder} --rate L_HA`."
+        raise RunError(f"{run.folder}: {''.join(why) or none}")
     if facts.get("is_undone"):
         raise RunError(f"{run.folder}: {UNDONE}")
     if not (path := run.folder / PRESCRIPTION).is_file() or file_digest(path) != summary["prescription"]["sha256"]:
@@ -164,7 +168,9 @@ def _describe(job: SprayJob, layout: Layout, written: Written) -> dict[str, Any]
     }
 
 
-def _deliver(staged: Path, stick: Path, label: str, job: SprayJob, is_water_test: bool, digest: str) -> list[str]:
+def _deliver(
+    staged: Path, stick: Path, label: str, job: SprayJob, is_water_test: bool, digest: str
+) -> tuple[list[str], list[About]]:
     map_frame, field = job.prescriber.findings.map_frame, job.prescriber.field
     middle_m = shapely.get_coordinates(field.centroid)
 

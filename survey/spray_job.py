@@ -24,7 +24,7 @@ BROADCAST_SHARE = 0.8
 NOZZLE_FLOW_RANGE = 2  # which already takes four times the pressure
 _REMEDIES = {
     "weeds": "The weeds themselves call for that much with this sprayer.",
-    "buffer": "The buffer is the main reason: RTK (--gnss rtk), markers (--control) or a finer sprayer narrow it.",
+    "buffer": "The buffer is the main reason: mapping with --gnss rtk or --control, or a finer sprayer, narrows it.",
     "unseen": "Unseen ground is the main reason: fly the gaps, and add that card to this run.",
 }
 

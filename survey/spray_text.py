@@ -30,7 +30,9 @@ def amount_rows(amounts: dict[str, Any], options: dict[str, Any]) -> Rows:
     last_l = amounts["mix_litres"] - (loads - 1) * sprayer["tank_l"]
     if product := amounts["product"]:
         total, dose = product_texts(product, units)
-        yield "Product", f"{total} of {options['product'] or 'product'}, at {dose}"
+        on_field = product_texts(product, units, amounts["litres"] / amounts["mix_litres"])[0]
+        part = f"; {on_field} of it reaches the field" * bool(sprayer["residue_l"])
+        yield "Product", f"{total} of {options['product'] or 'product'}, at {dose}{part}"
     else:
         yield "Product", "not worked out; give the label's dose with --dose"
 
@@ -98,6 +100,13 @@ def basis_rows(figures: dict[str, Any]) -> Rows:
     if figures["excluded_ha"]:
         setback = f", with a setback of {length(figures['setback_m'])}" * bool(figures["setback_m"])
         yield "Excluded", AREA.text(figures["excluded_ha"], units) + setback
+
+
+def position_row(summary: dict[str, Any], units: str) -> str:
+    """No telemetry can show that the sprayer shares its correction source, so that rests on the user's word."""
+    rests_on_word = summary["settings"]["gnss"] == "rtk" and not summary["settings"]["control"]
+    proviso = ", if drone and sprayer share one RTK source as --gnss rtk says" * rests_on_word
+    return f"  Position  within {LENGTH.text(summary['position_error']['absolute_95_m'], units, 2)} (95%){proviso}"
 
 
 def product_texts(product: dict[str, Any], units: str, share: float = 1) -> tuple[str, str]:

@@ -24,8 +24,13 @@ class About(NamedTuple):
     prescription_sha256: str
 
 
-def deliver(staged: Path, stick: Path, about: About, is_same_field: Callable[[About], bool]) -> list[str]:
-    """Copy the staged files, and return their names. Only untouched files of an outdated export are replaced."""
+def deliver(
+    staged: Path, stick: Path, about: About, is_same_field: Callable[[About], bool]
+) -> tuple[list[str], list[About]]:
+    """Copy the staged files. Only untouched files of an outdated export are replaced.
+
+    Gives their names, and the exports for other products that stay on the stick for the same field.
+    """
     if stick.exists() and not stick.is_dir():
         raise SettingError(f"{stick}: is a file. Give --to a folder.")
     files = {path.relative_to(staged).as_posix(): file_digest(path) for path in staged.rglob("*") if path.is_file()}
@@ -72,7 +77,8 @@ def deliver(staged: Path, stick: Path, about: About, is_same_field: Callable[[Ab
         for name in sorted(files, key=lambda name: (name.endswith(_OPENED_FIRST), name)):
             (stick / name).parent.mkdir(parents=True, exist_ok=True)
             copies[name].replace(stick / name)
-    return sorted(files)
+    still_there = (old for old, its in kept if any((stick / name).exists() for name in its))
+    return sorted(files), [old for old in still_there if old.product not in (about.product, "") and is_same_field(old)]
 
 
 def _read_ledger(path: Path) -> dict[About, dict[str, str]]:

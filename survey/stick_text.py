@@ -8,7 +8,7 @@ from weedscout.geo.exports.display import Display
 from weedscout.geo.exports.vectors import rate_column
 from weedscout.geo.units import LENGTH, RATE, SIZE
 from weedscout.survey.spray_job import BROADCAST_SHARE
-from weedscout.survey.spray_text import aligned, basis_rows, export_rows
+from weedscout.survey.spray_text import aligned, basis_rows, export_rows, position_row
 
 COSTLY_GROWTH = 1.25  # of the litres, from the prescription to its export
 WIDTH = 100
@@ -97,10 +97,10 @@ def _lines(result: dict[str, Any], display: Display, field_name: str, summary: d
     yield "\nTO MIX, MEASURED FROM THESE FILES"
     yield from aligned(export_rows(result))
     if not result["water_test"]:
-        smallest, error_m = summary["smallest_weed_m"] * 100, summary["position_error"]["absolute_95_m"]
+        smallest = summary["smallest_weed_m"] * 100
         yield "\nTHE MAP" + ", WITH ITS EDGE FILE" * bool(result["edge"])
         yield from aligned(basis_rows(summary["prescription"]))
-        yield f"  Position  within {LENGTH.text(error_m, units, 2)} (95%)"
+        yield position_row(summary, units)
         yield f"  Detail    most weeds under {SIZE.text(smallest, units, 2)} would be missed"
     yield "\nweedscout's files have not been tried on a real display. Spray its water test before any product."
 

@@ -153,3 +153,10 @@ def test_two_models_are_drawn_side_by_side_and_no_other_picture_is_replaced(tmp_
         weedscout.explain("default", image, image)
     with pytest.raises(SettingError, match="knows no dock"):
         weedscout.explain("default", image, species="dock")
+
+
+def test_a_crop_under_another_name_is_not_scored_as_a_miss(tmp_path):
+    names = save_yolo(tmp_path, pictures(2)) / "data.yaml"
+    names.write_text(names.read_text().replace("thistle", "weed"))
+    with pytest.raises(SettingError, match="Say which classes are crop with --crop, from: potato, weed"):
+        weedscout.evaluate("default", tmp_path, split="all")

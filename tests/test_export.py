@@ -266,3 +266,14 @@ def test_what_cannot_be_exported_is_refused(target, options, message, lopsided, 
     with pytest.raises(WeedscoutError, match=message):
         weedscout.export(lopsided, target, tmp_path / "stick", **options)
     assert not (tmp_path / "stick").exists()
+
+
+def test_a_map_of_the_field_for_another_product_stays_and_is_named(own_run, tmp_path):
+    weedscout.prescribe(own_run, field_name="North 40", product="Roundup")
+    first = weedscout.export(own_run, "john-deere", stick := tmp_path / "stick")
+    assert "as --gnss rtk says" in (stick / first["instructions"]).read_text("utf-8-sig")
+    assert not any("also holds" in warning for warning in first["warnings"])
+    weedscout.prescribe(own_run, field_name="North", product="Liberty", rate_l_ha=150)
+    warning = weedscout.export(own_run, "john-deere", stick)["warnings"][-1]
+    assert "also holds North_40_john_deere, an earlier map of this field for Roundup" in warning
+    assert all((stick / name).exists() for name in first["files"])

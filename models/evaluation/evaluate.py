@@ -60,7 +60,7 @@ def evaluate(
         report(findings, skip_bad, warn)
     if not any(len(image.class_id) for image in images):
         raise ModelError(f"{data}: has no labelled plants in a {split} split. Choose another --split.")
-    is_by_species = not crop and len(classes) < len(card.classes) + len(labelset.classes)
+    is_by_species = not crop and _names_agree(card, labelset.classes)
     if file and file.is_foreign and not (is_by_species or crop or card.crop_classes):
         read_model(model)  # its crop is needed after all; this refuses it, unless it truly has none
     if len(joined_classes(card.classes)) < len(card.classes):
@@ -71,7 +71,9 @@ def evaluate(
     if not is_by_species:
         trial = _as_crop_and_weed(trial, card, data_crop)
     elif unknown := [name for name in trial.curves() if name not in card.classes]:
-        warn(f"{card.name} does not know {', '.join(unknown)}. With --crop, only crop is told from weed.")
+        warn(f"{card.name} does not know {', '.join(unknown)}. To score only crop against weed, give --crop.")
+    if not any(name not in (*card.crop_classes, "crop") for name in trial.curves()):
+        warn(f"No weed is labelled in the {split} split, so these are the crop's scores. Try another --split.")
 
     result = {
         "model": card.name,
@@ -90,6 +92,14 @@ def evaluate(
     if out is not None:
         folder.write(Path(out), trial, result)
     return result
+
+
+def _names_agree(card: ModelCard, classes: list[str]) -> bool:
+    """Not if the model's crop is absent while the data has a class that it lacks: that may be the same plant."""
+    in_data, in_model, crops = (
+        {name.casefold() for name in names} for names in (classes, card.classes, card.crop_classes)
+    )
+    return bool(in_data & in_model) and (in_data <= in_model or not crops or bool(crops & in_data))
 
 
 def _crop_in_data(crop: Sequence[str], classes: list[str], card: ModelCard) -> list[str]:

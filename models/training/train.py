@@ -25,6 +25,8 @@ with train_extra("Training"):
     from weedscout.models.training.rounding import in_integers
     from weedscout.models.training.run import TrainingRun
 
+FEW_WEEDS = 20
+
 
 def train(
     data: str | Path | Sequence[str | Path],
@@ -106,6 +108,9 @@ def train(
         model = replace(model, card=calibrate(model, datasets))
         model.write(out)
         run.checkpoint(out).unlink(missing_ok=True)
+    weeds = sum(card.class_is_weed[image.class_id].sum() for dataset in datasets for image in dataset.validation)
+    if weeds < FEW_WEEDS:
+        warn(f"Only {weeds} weeds are in the validation images, so the threshold and scores may be far off.")
     return model.card
 
 
