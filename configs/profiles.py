@@ -22,7 +22,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise SettingError(
-            f"{path}: cannot be read ({error}). Save it as UTF-8, with lines of key = value, "
+            f"{path}: cannot be read as TOML ({error}). Save it as UTF-8, with lines of key = value, "
             "decimal points, and text in straight quotes."
         ) from error
 

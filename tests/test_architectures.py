@@ -125,7 +125,7 @@ def test_names_and_files_describe_the_same_networks(tmp_path):
         ('attention = "cbam"', "one of none, simam"),
         ("atention = 1", "not among its settings"),
         ("snake_taps = 3.5", "must be like 3"),
-        ("base = ", "cannot be read.*key = value"),
+        ("base = ", "cannot be read as TOML"),
     ],
 )
 def test_impossible_descriptions_are_refused(arch, message, tmp_path):

@@ -98,7 +98,7 @@ def test_spoilt_files(spoil, cause, own_flight, command):
         (["--model", "nonesuch"], "no such model.*default"),
         (["--model", __file__], "is not a weedscout model"),
         (["--camera", "brownie"], "mavic-3"),
-        (["--camera", __file__], "is not a camera profile"),
+        (["--camera", __file__], "cannot be read as TOML"),
         (["--dem", __file__], "GeoTIFF"),
         (["--control", "nowhere.csv"], "does not exist"),
         (["--device", "tpu"], "auto, cpu or cuda"),
