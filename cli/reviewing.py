@@ -31,7 +31,8 @@ def declare(command: Command) -> None:
 
 
 def run_view(run: Path, no_browser: bool = False, **options: Any) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with the first ignored
+        signal.signal(number, signal.default_int_handler)
     with weedscout.view(run, **options) as url:
         print(f"Showing {run} at {url}", flush=True)
         try:

@@ -11,7 +11,7 @@ from av.container import InputContainer
 from weedscout.stream.live.address import Address
 from weedscout.stream.live.connection import Connection
 from weedscout.stream.live.fixes import Fixes
-from weedscout.stream.live.gate import Gate
+from weedscout.stream.live.gate import WRONG_KEY, Gate
 from weedscout.stream.live.klv import KlvReader
 from weedscout.stream.live.transport import TIMEOUT_S, check_transport, reading
 
@@ -60,7 +60,10 @@ class Feed:
                     self._read(container)
                 self.problem = "the feed has ended"
             except TimeoutError:
-                self.problem = "waiting for the drone to send" if self._gate else "no video is coming"
+                if not self._gate:
+                    self.problem = "no video is coming"
+                elif self.problem != WRONG_KEY:  # a drone that was turned away may not try again
+                    self.problem = "waiting for the drone to send"
             except (av.FFmpegError, OSError) as error:  # their full text quotes the address
                 self.problem = error.strerror or "the feed cannot be read"
             longest_s = LONG_RETRY_S if time.time() - self.heard_s > LONG_GONE_S else SHORT_RETRY_S

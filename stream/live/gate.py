@@ -16,6 +16,7 @@ from weedscout.stream.live.transport import TIMEOUT_S, reading
 
 MAX_GREETING_BYTES = 8192  # the handshake, and the commands up to `publish`
 WAIT_S = 0.5
+WRONG_KEY = "the sender gave another stream key"
 
 
 class Gate:
@@ -50,7 +51,7 @@ class Gate:
         except av.FFmpegError:
             if admitted.is_set():
                 raise
-        raise PermissionError(0, "the sender gave another stream key")
+        raise PermissionError(0, WRONG_KEY)
 
     def _relay(self, drone: socket.socket, inner: Address, admitted: threading.Event) -> None:
         greeting, deadline_s = b"", time.monotonic() + TIMEOUT_S
