@@ -20,6 +20,7 @@ from weedscout.survey.legibility import judge
 PREVIEW_SIDE_PX = 1600
 THUMBNAIL_STEP_PX = 16
 NO_DATA = "without data"
+FAR_TOO_COARSE = 1.5  # times the model's limit: more than any error of scale with which a look still counts
 RIM_M = 0.08  # a plant this near the edge of the search is cut, so that ground is left to another frame
 
 
@@ -83,6 +84,8 @@ def _look(picture: Picture, request: Request, kind: str, detector: Detector) -> 
         return Look(request, fault)
     features = Features.empty() if kind == "mosaic" else find_features(picture.rgb, kind == "video")
     look = Look(request, "", features=features, legible_px=legible_px, thumbnail_jpeg=_thumbnail(picture.rgb))
+    if request.gsd_m > FAR_TOO_COARSE * (detector.card.max_gsd_m or np.inf):
+        return look  # it can only show the true scale; if that is fine enough, the frame is searched again
     return searched(look, picture, kind, detector)
 
 

@@ -213,6 +213,7 @@ def test_ground_without_texture_falls_back_on_telemetry_and_says_so(run, own_fli
         ("[focal_len: 24.00]", "[focal_len: 17.00]"),
         ("rel_alt: 2.", "rel_alt: 4."),
         ("rel_alt: 2.", "rel_alt: 8."),
+        ("rel_alt: 2.", "rel_alt: 10."),  # so coarse that the first frames are not searched
     ],
 )
 def test_the_images_correct_a_wrong_scale(written, instead, own_flight, map_it):
@@ -271,3 +272,9 @@ def test_demo(tmp_path):
     assert done.returncode == 0 and done.stdout.startswith("Synthetic map")
     summary = weedscout.Run(tmp_path / "demo-run").summary
     assert summary["synthetic"] and summary["weeds"] > 20 and 0.05 < summary["prescription"]["sprayed_share"] < 0.6
+
+
+def test_a_flight_that_is_far_too_high_is_refused_without_searching_it(flight, map_it, monkeypatch):
+    monkeypatch.setattr("weedscout.models.detector.Detector.detect", lambda *_: pytest.fail("it was searched"))
+    with pytest.raises(weedscout.WeedscoutError, match="cannot tell crop from weed"):
+        map_it(flight, height_m=60)
