@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from weedscout.errors import BusyError
+from weedscout.files import changed_at_ns
 from weedscout.stream.live.address import is_loopback
 from weedscout.survey.folder import STATUS
 from weedscout.survey.run import Run
@@ -69,5 +70,5 @@ class _OneRun:
     def cells_since(self, run_id: str, update: int | None) -> tuple[int, list[dict[str, Any]] | None]:
         """Another process writes the map, so it can only be fetched whole."""
         path = self.run_folder(run_id) / "density.geojson"
-        changed_ms = path.stat().st_mtime_ns // 10**6 if path.exists() else 0
+        changed_ms = (changed_at_ns(path) or 0) // 10**6
         return changed_ms, [] if changed_ms in (0, update) else None

@@ -20,6 +20,14 @@ def as_paths(one_or_many: str | Path | Sequence[str | Path]) -> list[Path]:
     return [Path(path) for path in ([one_or_many] if isinstance(one_or_many, str | Path) else one_or_many)]
 
 
+def changed_at_ns(path: Path) -> int | None:
+    """None if it is not there, as while another thread replaces it."""
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

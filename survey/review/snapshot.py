@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
+from weedscout.files import changed_at_ns
 from weedscout.geo.plants import Plants
 from weedscout.models.detections import NO_PLANT
 from weedscout.survey.findings_file import read_findings, read_sightings
@@ -53,4 +54,4 @@ class Snapshot:
         return np.minimum.reduceat(xy_m, starts), np.maximum.reduceat(xy_m, starts)
 
     def _stamp(self) -> int | None:
-        return path.stat().st_mtime_ns if (path := self.folder / SUMMARY).exists() else None
+        return changed_at_ns(self.folder / SUMMARY)
