@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from weedscout.files import written_whole
+from weedscout.files import file_digest, written_whole
 from weedscout.models.detector import Detector
 from weedscout.stream.recording import Recording
 from weedscout.survey.flight import Flight
@@ -32,10 +32,10 @@ def digest(recording: Recording, detector: Detector) -> str:
         return recording.stored_as
     digest = hashlib.sha256()
     for path in recording.files:
+        if recording.kind == "mosaic":  # an edit may change a few of its tiles, and no other byte
+            digest.update(bytes.fromhex(file_digest(path)))
         with path.open("rb") as file:
             size = path.stat().st_size
-            if recording.kind == "mosaic":  # an edit may change a few of its tiles, and no other byte
-                digest.update(hashlib.file_digest(file, "sha256").digest())
             for offset in (0, size // 2, max(0, size - DIGEST_BYTES)):
                 file.seek(offset)
                 digest.update(f"{path.name} {size}".encode(errors="replace") + file.read(DIGEST_BYTES))

@@ -81,7 +81,7 @@ def compare(
     card = new_card("", classes, crop, None, scale=prepared.scale)
     settings = {
         "data": labelset.name,
-        "training_images": fingerprint(prepared.datasets),
+        "training_images": fingerprint(image for dataset in prepared.datasets for image in dataset.train),
         "held_out_labels": _held_out_fingerprint(held_out),
         "crop_classes": card.crop_classes,
         "recipe": asdict(replace(how, epochs=epochs)),

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import torch
 from weedscout.models.architectures.build import build
 from weedscout.models.architectures.network import TorchNetwork
 from weedscout.models.card import ModelCard
-from weedscout.models.datasets.loading import Dataset
+from weedscout.models.datasets.loading import Dataset, LabelledImage
 from weedscout.models.description import Architecture
 from weedscout.models.gpu import torch_detector
 from weedscout.models.metrics import mean_ap50
@@ -46,7 +46,7 @@ class TrainingRun:
         digest = hashlib.sha256(repr((*settings, [m and m.digest for m in (self.start, *self.teachers)])).encode())
         for dataset in self.datasets:
             for images in (dataset.train, dataset.validation):
-                digest.update(fingerprint([replace(dataset, train=images)]).encode())
+                digest.update(fingerprint(images).encode())
         return out.with_name(f"{out.name}.{digest.hexdigest()[:12]}.checkpoint")
 
     def train(self, out: Path, device_name: str, progress: Callable[[float], None]) -> ModelFile:
@@ -90,10 +90,10 @@ class TrainingRun:
         return ModelFile(replace(self.card, training=training), self.architecture.as_dict(), *export(network))
 
 
-def fingerprint(datasets: Sequence[Dataset]) -> str:
-    """Of the training images and their labels."""
+def fingerprint(images: Iterable[LabelledImage]) -> str:
+    """Of their pixels and labels."""
     digest = hashlib.sha256()
-    for image in (image for dataset in datasets for image in dataset.train):
+    for image in images:
         digest.update(np.ascontiguousarray(image.rgb[::8, ::8]).data)
         digest.update(image.outlines_px.round(2).tobytes() + image.class_id.tobytes())
     return digest.hexdigest()[:12]
