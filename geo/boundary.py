@@ -1,6 +1,10 @@
 """Field boundaries and exclusions, from GIS files. All come back in longitude and latitude."""
 
 import json
+import sqlite3
+import time
+from collections import deque
+from contextlib import closing
 from itertools import accumulate
 from pathlib import Path
 
@@ -13,6 +17,7 @@ import shapely
 
 from weedscout.errors import FieldError
 from weedscout.geo.projection import MapFrame
+from weedscout.geo.suffixes import AREA_SUFFIXES, PLAIN_AREA_SUFFIXES
 from weedscout.unpacking import LimitError, read_xml, read_zip
 
 MAX_FIELD_HA = 2000
@@ -20,7 +25,7 @@ MAX_SPAN_KM = 10
 MAX_BYTES, MAX_TEXT_BYTES = 256 << 20, 64 << 20
 MAX_LAYERS, MAX_SHAPES, MAX_JSON_VALUES, MAX_CROSSINGS = 500, 200_000, 5_000_000, 10_000
 MAX_NAME_CHARACTERS = 200
-_PLAIN_SUFFIXES = ".geojson", ".json", ".shp", ".gpkg", ".kml"
+MAX_VIEWS_S = 2
 _SIGNATURES = {".shp": b"\0\0\x27\x0a", ".gpkg": b"SQLite format 3\0"}
 _NAME_COLUMNS = "name", "field", "field_name", "fieldname"
 _NO_NAMES = "", "untitled polygon", "untitled path", "new polygon", "polygon"  # what drawing programs fill in
@@ -28,6 +33,7 @@ _UNREADABLE = (
     pyogrio.errors.DataSourceError,
     pyogrio.errors.DataLayerError,
     pyproj.exceptions.CRSError,
+    sqlite3.DatabaseError,
     ValueError,
     RecursionError,
     UnboundLocalError,  # pyogrio's, for a coordinate system that is not UTF-8
@@ -138,12 +144,12 @@ def _sources(path: Path) -> list[str]:
         raise FieldError(f"{path}: no such file.")
     if path.stat().st_size > MAX_BYTES:
         raise LimitError(f"is larger than {MAX_BYTES >> 20} MB")
-    if path.suffix.lower() in _PLAIN_SUFFIXES:
+    if path.suffix.lower() in PLAIN_AREA_SUFFIXES:
         return [_as_its_format(str(path.resolve()), path.read_bytes())]
-    if path.suffix.lower() not in (".zip", ".kmz"):
+    if path.suffix.lower() not in AREA_SUFFIXES:
         raise FieldError(f"{path}: a boundary must be GeoJSON, a shapefile (zipped or not), KML, KMZ or a GeoPackage.")
     members = read_zip(path, MAX_BYTES)
-    names = [name for name in members if name.lower().endswith(_PLAIN_SUFFIXES) and "/._" not in f"/{name}"]
+    names = [name for name in members if name.lower().endswith(PLAIN_AREA_SUFFIXES) and "/._" not in f"/{name}"]
     names = [name for name in names if not name.lower().endswith(".json")] or names  # often mere metadata
     return [_as_its_format(f"/vsizip/{{{path.resolve().as_posix()}}}/{name}", members[name]) for name in names]
 
@@ -153,6 +159,8 @@ def _as_its_format(source: str, content: bytes) -> str:
     suffix = Path(source).suffix.lower()
     if suffix in _SIGNATURES:
         is_right = content.startswith(_SIGNATURES[suffix])
+        if is_right and suffix == ".gpkg":
+            _check_views(content)
     elif len(content) > MAX_TEXT_BYTES:
         raise LimitError(f"is larger than the {MAX_TEXT_BYTES >> 20} MB that GeoJSON or KML may be")
     elif suffix == ".kml":
@@ -167,6 +175,20 @@ def _as_its_format(source: str, content: bytes) -> str:
     if not is_right:
         raise ValueError("its content is not what its name says, or it links to another file")
     return source
+
+
+def _check_views(geopackage: bytes) -> None:
+    """A view is a query, and GDAL would wait for one that never ends."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(geopackage[:18] + b"\1\1" + geopackage[20:])  # in memory, it cannot be in WAL mode
+        deadline_s = time.process_time() + MAX_VIEWS_S
+        database.set_progress_handler(lambda: time.process_time() > deadline_s, 100)
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_TEXT_BYTES)
+        for (name,) in database.execute("SELECT replace(name, '`', '``') FROM sqlite_master WHERE type = 'view'"):
+            try:
+                deque(database.execute(f"SELECT * FROM `{name}`"), maxlen=0)
+            except sqlite3.DatabaseError as error:
+                raise LimitError("has a view that takes too long, or needs a GIS's functions") from error
 
 
 def _is_link(pair: tuple[str, object]) -> bool:

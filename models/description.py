@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from weedscout.configs.profiles import look_up
 from weedscout.errors import SettingError
-from weedscout.models.presets import checked, look_up
+from weedscout.models.presets import checked
 
 LSKA_KERNELS = (7, 11, 23, 35, 41, 53)
 BACKBONE_DOWNSAMPLING, NECK_DOWNSAMPLING = [1, 3, 5, 7], [16, 19]  # layers of YOLOv8

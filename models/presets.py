@@ -1,22 +1,11 @@
-"""Settings that are chosen by name from `configs/`, or given as a TOML file."""
+"""Checking the settings of an architecture or a recipe."""
 
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from weedscout.configs.profiles import read_toml, shipped
 from weedscout.errors import SettingError
 
 Settings = TypeVar("Settings")
-
-
-def look_up(config: str, name_or_path: str | Path, option: str) -> dict[str, Any]:
-    known, path = shipped(config), Path(name_or_path)
-    if str(name_or_path).lower() in known:
-        return known[str(name_or_path).lower()]
-    if path.suffix.lower() != ".toml" or not path.is_file():
-        raise SettingError(f"{option} {name_or_path} is unknown. Give a TOML file, or choose from: {', '.join(known)}.")
-    return read_toml(path)
 
 
 def checked(kind: type[Settings], values: dict[str, Any], source: str) -> Settings:

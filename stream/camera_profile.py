@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from weedscout.configs.profiles import read_toml, shipped
+from weedscout.configs.profiles import look_up, name_of
 from weedscout.errors import SettingError
 from weedscout.geo.camera import Camera
 
@@ -21,13 +21,11 @@ class CameraProfile:
 
     @classmethod
     def read(cls, name_or_path: str | Path) -> Self:
-        known = shipped("cameras")
-        if str(name_or_path).lower() in known:
-            return cls(is_calibrated=False, **known[str(name_or_path).lower()])
-        if not (path := Path(name_or_path)).is_file():
-            raise SettingError(f"--camera {path} is neither a profile's file nor one of: {', '.join(known)}.")
+        values, path = look_up("cameras", name_or_path, "--camera"), Path(name_or_path)
+        if name_of("cameras", name_or_path):
+            return cls(is_calibrated=False, **values)
         try:
-            profile = cls(**read_toml(path))
+            profile = cls(**values)
             size_px = profile.width_px, profile.height_px
             numbers = [*size_px, profile.focal_px, *profile.off_centre_px, *profile.distortion]
             if (len(profile.off_centre_px), len(numbers)) != (2, 10) or not {*map(type, numbers)} <= {int, float}:

@@ -1,7 +1,7 @@
 """Recordings that a run already holds, so that another battery can join it after its card has been reused."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, fields
 from datetime import datetime
 from pathlib import Path
@@ -37,6 +37,7 @@ _SHAPING = {
     "dem": "--dem",
     "weed_size_cm": "--weed-size",
 }
+KEEPING_SPRAY_OFF = "boundary", "exclude", "setback_m"
 
 
 class _NoFrames:
@@ -50,10 +51,10 @@ class _NoFrames:
         return iter(())
 
 
-def dropped_options(facts: dict[str, Any], settings: Settings) -> str:
+def dropped_options(facts: dict[str, Any], settings: Settings, names: Iterable[str] = _SHAPING) -> str:
     """Those that shaped the run before, and are not given now."""
     before = facts.get("live_settings") or facts.get("settings", {})  # the first is that of a feed that never ended
-    return ", ".join(option for name, option in _SHAPING.items() if before.get(name) and not getattr(settings, name))
+    return ", ".join(_SHAPING[name] for name in names if before.get(name) and getattr(settings, name) is None)
 
 
 def describe(recording: Recording) -> dict[str, Any]:

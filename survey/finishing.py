@@ -8,6 +8,7 @@ from typing import Any
 import shapely
 
 from weedscout.cores import usable_cores
+from weedscout.files import remove
 from weedscout.geo.boundary import areas_on_map
 from weedscout.geo.density import check_cell_count
 from weedscout.geo.spraying.prescription import sprayable_ground
@@ -17,6 +18,7 @@ from weedscout.survey.fieldmap import read_field_map
 from weedscout.survey.fitness import Limits
 from weedscout.survey.folder import FRAMES, LIVE_FILES, OUTPUTS
 from weedscout.survey.journal import Placement
+from weedscout.survey.order import lasting_options
 from weedscout.survey.outputs import write_outputs
 from weedscout.survey.placing import place_frames, place_windows
 from weedscout.survey.scanning import Scanner, drop_unlisted_pictures
@@ -66,6 +68,8 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
     journal = scanner.journal
     before = journal.facts()
     facts = facts | {"is_undone": "prescribed" in before.get("settings", {}) or before.get("is_undone", False)}
+    if facts["is_undone"]:
+        facts["settings"] = facts["settings"] | {"lasting": lasting_options(before["settings"], facts["settings"])}
     facts["taught"] = before.get("taught", {})
     if facts["taught"] and taught_from(before) and not taught_from(facts):
         taught = before["model_source"]
@@ -76,7 +80,7 @@ def finish(out: Path, scanner: Scanner, placement: Placement, facts: dict[str, A
         sprayable_ground(mapped.field, mapped.rules)
     # A crash must not leave an old prescription beside a new map, nor a replaced live run its last picture.
     for name in (*OUTPUTS, *LIVE_FILES * (not facts["live"])):
-        (out / name).unlink(missing_ok=True)
+        remove(out / name)
     recordings = dict(zip(scanner.digests, scanner.flight.recordings, strict=True))
     journal.finish(placement, facts, scanner.digests, to_store(recordings, journal))
     drop_unlisted_pictures(journal, out / FRAMES)

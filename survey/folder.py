@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from weedscout.errors import ImageryError, RunError
-from weedscout.files import SCRATCH_FILES, SCRATCH_FOLDER, needing_room, scratch_folder
+from weedscout.files import SCRATCH_FILES, SCRATCH_FOLDER, move_over, needing_room, remove, scratch_folder
 from weedscout.survey.journal import FILE_NAME, Journal, open_journal
 
 FRAMES = "frames"
@@ -56,9 +56,9 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     with scratch_folder(folder) as staged:
         yield staged
         for name in (SUMMARY, *names):
-            (folder / name).unlink(missing_ok=True)
+            remove(folder / name)
         for path in sorted(staged.iterdir(), key=lambda path: (path.name == SUMMARY, path.name)):
-            path.replace(folder / path.name)
+            move_over(path, folder / path.name)
 
 
 def _holds_anything(path: Path) -> bool:

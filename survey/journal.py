@@ -119,6 +119,10 @@ class Journal:
         self._database, self.folder = database, folder
         self._chosen: dict[tuple[str, int], int] = {}  # the id of each frame's look, for the next placement
 
+    def copy_to(self, folder: Path) -> None:
+        """Through SQLite, since closing the file any other way would give up its lock."""
+        self._database.execute("VACUUM INTO ?", (str(folder.resolve() / FILE_NAME),))
+
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(text) for name, text in self._database.execute("SELECT name, json FROM facts")}
 

@@ -12,12 +12,12 @@ from weedscout.files import as_paths
 from weedscout.models.detector import Detector
 from weedscout.stream.card import Card, open_card
 from weedscout.stream.recording import Recording
-from weedscout.survey.earlier import dropped_options, earlier_recordings
+from weedscout.survey.earlier import KEEPING_SPRAY_OFF, dropped_options, earlier_recordings
 from weedscout.survey.finishing import finish, place
 from weedscout.survey.flight import Flight, assemble, read_areas
 from weedscout.survey.folder import FRAMES, REPAIRED, claimed
 from weedscout.survey.journal import Journal
-from weedscout.survey.live.legs import not_flown_again
+from weedscout.survey.live.superseding import keep_if_of_another_day, not_flown_again
 from weedscout.survey.run import Run
 from weedscout.survey.scanning import Progress, Scanner
 from weedscout.survey.settings import Settings
@@ -54,6 +54,7 @@ def survey(
         flight = assemble(_usable(card, inputs), boundary, settings)
         detector = loading.result()
         flight = _with_earlier(flight, out, journal, detector, boundary, settings)
+        flight.warnings.extend(keep_if_of_another_day(journal, flight))
         scanner = Scanner(flight, detector, journal, out / FRAMES, workers, progress)
         placement, facts = place(scanner, settings, excluded)
         facts |= {"skipped": card.problem_lines(), "passed_over": card.passed_over, "synthetic": is_synthetic}
@@ -87,8 +88,13 @@ def _with_earlier(
     """More batteries of the same day and field join a run. Anything else would replace it, and is refused."""
     facts = journal.facts()
     dropped = dropped_options(facts, settings)
-    live = not_flown_again(journal, flight, out, settings.hints())
+    live = not_flown_again(journal, flight, settings.hints())
     if not (earlier := [*earlier_recordings(journal, flight.recordings), *live]):
+        if limits := dropped_options(facts, settings, KEEPING_SPRAY_OFF):
+            raise RunError(
+                f"{out}: was mapped with {limits}, and without that would spray more ground. Give that again, or "
+                "give --out a new folder."
+            )
         flight.warnings.extend([f"This run was last mapped with {dropped}, and now is not."] * bool(dropped))
         return flight
     names = ", ".join(recording.files[0].name for recording in earlier)

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,6 +33,11 @@ QUANTITIES = {
 _LISTS = ("zone_limits_per_m2", "shift_m")
 NOTHING_TO_SET_BACK = "--setback is a distance from water or other exclusions. Give their file with --exclude."
 NAMES = ("customer", "farm", "field_name", "crop", "operator", "product", "product_number")
+# These describe the field and the machine, and hold until they are changed. The rest describe one job.
+LASTING = (
+    *("rate_l_ha", "sprayer", "sprayer_profile", "heading_deg", "shift_m", "units"),
+    *("customer", "farm", "field_name", "crop", "operator"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,8 +132,10 @@ class Order(SprayBasics):
 
     @classmethod
     def of_run(cls, settings: dict[str, Any]) -> Self:
-        """That of the run's last `prescribe`, or else of its `map`."""
-        return cls(**settings["prescribed"]) if "prescribed" in settings else cls.of_map(settings)
+        """That of the run's last `prescribe`; or else of its `map`, with what lasts from a `prescribe` before it."""
+        if "prescribed" in settings:
+            return cls(**settings["prescribed"])
+        return replace(cls.of_map(settings), **settings.get("lasting", {}))
 
     @classmethod
     def of_map(cls, settings: dict[str, Any]) -> Self:
@@ -174,6 +181,21 @@ class Order(SprayBasics):
             raise SettingError("--min-rate must be below --rate, which is the label rate and is never exceeded.")
         if limits is not None and (len(limits) != self.zones - 1 or list(limits) != sorted(set(limits))):
             raise SettingError("--zone-limits takes rising densities, one fewer than --zones.")
+
+
+def lasting_options(before: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """What `prescribe` has said of the field and the machine, where mapping again with `now` says nothing."""
+    said, mapped = asdict(Order.of_run(before)), asdict(Order.of_map(before))
+    has_other_sprayer = now["sprayer"] != SprayBasics.sprayer
+    is_overruled = {
+        "rate_l_ha": True,  # a map has a prescription only if it is given a rate
+        "sprayer": has_other_sprayer,
+        "sprayer_profile": has_other_sprayer,
+        "heading_deg": now["heading_deg"] is not None,
+        "shift_m": any(before[name] != now[name] for name in ("control", "gnss")),  # the map has moved
+        "units": now["units"] != before["units"],
+    }
+    return {name: said[name] for name in LASTING if said[name] != mapped[name] and not is_overruled.get(name)}
 
 
 def plain_text(name: object) -> str:

@@ -14,18 +14,13 @@ from weedscout.survey.areas import Areas, rules_of
 from weedscout.survey.findings_file import read_findings
 from weedscout.survey.folder import FINDINGS, PRESCRIPTION, REPORT, replacing
 from weedscout.survey.journal import open_journal
-from weedscout.survey.order import NOTHING_TO_SET_BACK, QUANTITIES, Order
+from weedscout.survey.order import LASTING, NOTHING_TO_SET_BACK, QUANTITIES, Order
 from weedscout.survey.outputs import read_summary, write_summary
 from weedscout.survey.report.page import write_report
 from weedscout.survey.run import Run, up_to_date
 from weedscout.survey.spray_job import SprayJob
 from weedscout.survey.summary import NO_PRESCRIPTION, UNDONE
 
-# These describe the field and the machine, and hold until they are changed. The rest describe one job.
-LASTING = (
-    *("rate_l_ha", "sprayer", "sprayer_profile", "heading_deg", "shift_m", "units"),
-    *("customer", "farm", "field_name", "crop", "operator"),
-)
 _WORTH_MISSING = {
     **{name: QUANTITIES[name][0] for name in ("max_sprayed", "buffer_m", "threshold_per_m2", "cover_share")},
     **{"min_size_cm": "--min-size", "min_rate_l_ha": "--zones", "species": "--species", "dose": "--dose"},

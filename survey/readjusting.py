@@ -9,7 +9,7 @@ from weedscout.cores import usable_cores
 from weedscout.geo.projection import MapFrame
 from weedscout.survey.earlier import earlier_recordings
 from weedscout.survey.flight import assemble
-from weedscout.survey.folder import FRAMES, OVERVIEW
+from weedscout.survey.folder import OVERVIEW
 from weedscout.survey.journal import Journal, Placement
 from weedscout.survey.live.legs import live_recordings
 from weedscout.survey.markers import Marker, Markers
@@ -32,9 +32,7 @@ def adjust_again(journal: Journal, placement: Placement, without: int | None = N
     needed = ("gnss", "dem", "height_m", *(("hfov_deg", "camera") if any(journal.live("leg")) else ()))
     settings = Settings(**{name: facts["settings"][name] for name in needed})
     kept = {recording.stored_as: recording for recording in earlier_recordings(journal, [])}
-    kept |= {
-        leg.digest: one for leg, one in live_recordings(journal, journal.folder / FRAMES, settings.hints())[0].items()
-    }
+    kept |= {leg.digest: one for leg, one in live_recordings(journal, settings.hints())[0].items()}
     boundary = facts["field_wkb"] and map_frame.shape_to_lon_lat(shapely.from_wkb(facts["field_wkb"]))
     flight = assemble([kept[digest] for digest in digests], boundary, settings, map_frame)
 

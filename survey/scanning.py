@@ -116,12 +116,17 @@ class Scanner:
 
 
 def keep(journal: Journal, frames_folder: Path, digest: str, look: Look, keepsake: Keepsake | None) -> None:
-    name = None
-    if keepsake:
-        name = f"{digest[:8]}_{look.request.index:06}{keepsake.suffix}"
-        with written_whole(frames_folder / name) as scratch:
-            scratch.write_bytes(keepsake.content)
-    journal.add(digest, look, name)
+    journal.add(digest, look, write_picture(frames_folder, digest, look.request.index, keepsake) if keepsake else None)
+
+
+def write_picture(frames_folder: Path, digest: str, index: int, keepsake: Keepsake) -> str:
+    with written_whole(frames_folder / (name := picture_name(digest, index, keepsake.suffix))) as scratch:
+        scratch.write_bytes(keepsake.content)
+    return name
+
+
+def picture_name(digest: str, index: int, suffix: str) -> str:
+    return f"{digest[:8]}_{index:06}{suffix}"
 
 
 def drop_unlisted_pictures(journal: Journal, frames_folder: Path) -> None:

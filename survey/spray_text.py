@@ -54,7 +54,8 @@ def export_rows(result: dict[str, Any]) -> Rows:
         yield "Map", f"cells of {LENGTH.text(result['cell_m'], units)}" + f", in {count} grids" * (count > 1)
     else:
         merged = f", merged from {result['merged_from']:,}" if result["merged_from"] else ""
-        yield "Map", f"{result['polygons']:,} polygons{merged}" + f", in {count} files" * (count > 1)
+        polygons = f"{result['polygons']:,} polygon" + "s" * (result["polygons"] != 1)
+        yield "Map", polygons + merged + f", in {count} files" * (count > 1)
     if result["water_test"]:
         yield "Water", f"{VOLUME.text(result['litres'], units)} each way, at {RATE.text(result['rate_l_ha'], units)}"
         return

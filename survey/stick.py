@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from weedscout.errors import SettingError
-from weedscout.files import file_digest, scratch_folder, written_whole
+from weedscout.files import file_digest, move_over, remove, scratch_folder, written_whole
+from weedscout.locking import locked
 
 LEDGER = ".weedscout-exports.json"
 _OPENED_FIRST = (".XML", ".shp", ".tiff")  # placed last, so that a display never finds one without its companions
@@ -33,6 +34,13 @@ def deliver(
     """
     if stick.exists() and not stick.is_dir():
         raise SettingError(f"{stick}: is a file. Give --to a folder.")
+    with locked(stick / LEDGER, f"{stick}: another weedscout is exporting to it. Wait for that to end."):
+        return _copy(staged, stick, about, is_same_field)
+
+
+def _copy(
+    staged: Path, stick: Path, about: About, is_same_field: Callable[[About], bool]
+) -> tuple[list[str], list[About]]:
     files = {path.relative_to(staged).as_posix(): file_digest(path) for path in staged.rglob("*") if path.is_file()}
     exports = _read_ledger(stick / LEDGER)
 
@@ -72,11 +80,11 @@ def deliver(
         with written_whole(waiting / LEDGER) as scratch:
             scratch.write_text(json.dumps([*kept, (about, files)], indent=1), "utf-8")
         for name in sorted(ours, key=lambda name: (not name.endswith(_OPENED_FIRST), name)):
-            (stick / name).unlink()
-        (waiting / LEDGER).replace(stick / LEDGER)
+            remove(stick / name)
+        move_over(waiting / LEDGER, stick / LEDGER)
         for name in sorted(files, key=lambda name: (name.endswith(_OPENED_FIRST), name)):
             (stick / name).parent.mkdir(parents=True, exist_ok=True)
-            copies[name].replace(stick / name)
+            move_over(copies[name], stick / name)
     still_there = (old for old, its in kept if any((stick / name).exists() for name in its))
     return sorted(files), [old for old in still_there if old.product not in (about.product, "") and is_same_field(old)]
 

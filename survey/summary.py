@@ -19,8 +19,8 @@ LOST_ON_SHARE = 0.1
 LOST_WITH_DOUBTFUL_SHARE, FEW_CROP_PLANTS = 0.6, 20
 NO_PRESCRIPTION = "There is no prescription."
 UNDONE = (
-    "Mapping again undid `weedscout prescribe`: its areas and setback are kept, and its other options are not. "
-    "Repeat it before exporting."
+    "Mapping again undid `weedscout prescribe`: its areas, setback, sprayer and names are kept, and its rates and "
+    "thresholds are not. Repeat it before exporting."
 )
 
 
@@ -68,7 +68,7 @@ def summarise(mapped: FieldMap) -> dict[str, Any]:
         "files_passed_over": facts["passed_over"],
         "model": model | {"sha256": facts["model_sha256"], "taught_from": taught_from(facts)},
         "device": facts["device"],
-        "settings": {name: value for name, value in facts["settings"].items() if name != "prescribed"},
+        "settings": {name: value for name, value in facts["settings"].items() if name not in ("prescribed", "lasting")},
         "cautions": cautions,
         "warnings": [
             *cautions,

@@ -13,8 +13,24 @@ from weedscout.survey.synthetic_flight import fly
 pytest.register_assert_rewrite("helpers")
 from helpers import live_plan, small_plan  # noqa: E402
 
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or torch spins on the core that the other half of the tests needs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+# These wait for feeds, servers and the browser. The others run beside them, and give way.
+IN_REAL_TIME = "test_cluster", "test_live", "test_offline", "test_page", "test_server"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("real-time" if item.path.stem in IN_REAL_TIME else "rest"))
+
+
+def pytest_runtest_logstart(nodeid):
+    if nodeid.endswith("@rest") and "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "nice"):
+        os.nice(max(10 - os.nice(0), 0))
 
 
 def lack(what):

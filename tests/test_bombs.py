@@ -4,13 +4,15 @@ import io
 import json
 import multiprocessing
 import os
+import sqlite3
 import struct
 import sys
 import zipfile
 import zlib
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 
+import geopandas as gpd
 import numpy as np
 import onnx.parser
 import psutil
@@ -89,6 +91,20 @@ def scribble():
     return shapely.to_geojson(shapely.Polygon(corners)).encode()
 
 
+def geopackage_with_view(query):
+    gpd.GeoSeries([shapely.box(5, 52, 5.001, 52.001)], crs=4326).to_file(file := io.BytesIO(), "GPKG", layer="field")
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.deserialize(file.getvalue())
+        database.executescript(f"""CREATE VIEW seen AS {query};
+            UPDATE gpkg_contents SET table_name = 'seen'; UPDATE gpkg_geometry_columns SET table_name = 'seen'""")
+        return database.serialize()
+
+
+ENDLESS_VIEW = (
+    "WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT field.* FROM c, field WHERE n < 0"
+)
+
+
 def graph(steps, weights_in=None):
     """The small graph of damage.py, with a further term `extra`."""
     model = onnx.parser.parse_model(
@@ -132,6 +148,7 @@ BOMBS = {
     "values.zip": (lambda: zipped({"a.geojson": b"[" + b"{}," * 5_000_000 + b"0]"}), BOUNDARY, "5,000,000 values"),
     "laughs.kml": (lambda: laughs("kml"), BOUNDARY, "cannot be read as a boundary"),
     "scribble.geojson": (scribble, BOUNDARY, "crosses itself"),
+    "view.gpkg": (lambda: geopackage_with_view(ENDLESS_VIEW), BOUNDARY, "takes too long"),
     "laughs.gpx": (lambda: laughs("gpx"), "inspect {}", "DOCTYPE"),
     "laughs.xml": (lambda: laughs("annotation"), DATA_SET, "DOCTYPE"),
     "laughs.jpg": (lambda: photo(laughs("xmpmeta")), "inspect {}", "how high"),
@@ -182,3 +199,9 @@ def test_a_boundary_that_crosses_itself_keeps_both_lobes(tmp_path):
     bow_tie = shapely.Polygon([(5, 52), (5.002, 52.002), (5.002, 52), (5, 52.002)])
     (path := tmp_path / "field.geojson").write_text(shapely.to_geojson(bow_tie))
     assert shapely.area(shapely.get_parts(read_boundary(path))) == pytest.approx([1e-6, 1e-6])
+
+
+def test_a_geopackages_layer_may_be_a_view(tmp_path):
+    content = geopackage_with_view("SELECT * FROM field")
+    (path := tmp_path / "field.gpkg").write_bytes(content[:18] + b"\2\2" + content[20:])  # WAL mode, as QGIS leaves it
+    assert read_boundary(path).area == pytest.approx(1e-6)

@@ -322,3 +322,12 @@ def test_a_yolo_split_with_no_label_file_is_not_taken_for_bare_soil(tmp_path):
     (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [weed]")
     with pytest.raises(ModelError, match="no train image has a label file"):
         read_labels(tmp_path, Findings())
+
+
+def test_links_are_followed_unless_they_lead_back_up(tmp_path):
+    plain = save_labelme(tmp_path / "plain", pictures(3))
+    (linked := tmp_path / "linked").mkdir()
+    (linked / "day one").symlink_to(shutil.copytree(plain, tmp_path / "disk"))
+    for name, target in {"all": linked, "here": ".", "up": "..", "self": "self"}.items():
+        (linked / "day one" / name).symlink_to(target)
+    assert read(linked) == read(plain)

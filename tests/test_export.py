@@ -277,3 +277,10 @@ def test_a_map_of_the_field_for_another_product_stays_and_is_named(own_run, tmp_
     warning = weedscout.export(own_run, "john-deere", stick)["warnings"][-1]
     assert "also holds North_40_john_deere, an earlier map of this field for Roundup" in warning
     assert all((stick / name).exists() for name in first["files"])
+
+
+def test_two_exports_cannot_write_one_stick(lopsided, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(WeedscoutError, match="another weedscout is exporting"):
+        patch.setattr("shutil.copyfile", lambda *paths: weedscout.export(lopsided, "kml", tmp_path))
+        weedscout.export(lopsided, "gpkg", tmp_path)
+    assert not list(tmp_path.iterdir())

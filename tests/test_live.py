@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 import av
@@ -25,6 +26,7 @@ from test_flight_logs import klv_packet, remux, rows
 import weedscout
 from weedscout.stream.telemetry.reading import read_log
 from weedscout.survey.journal import open_journal
+from weedscout.survey.live.legs import read_legs
 from weedscout.survey.synthetic_flight import fly
 from weedscout.survey.workers import Workers
 
@@ -39,6 +41,7 @@ class Flown:
     cells: list = field(default_factory=list)  # at each update: how many density.geojson holds
     run: object = None
     printed: str = ""
+    crashed_s: float = 0
 
 
 def fly_live(flight, out, url, to, *, cards=None, mavlink=True, replay=(), during=None, **options):
@@ -133,6 +136,32 @@ class SlowWorkers(Workers):
         return replace(real, network=lambda tiles, min_score: (time.sleep(2.5), real.network(tiles, min_score))[1])
 
 
+def crashing_behind(flight, folder, media):
+    """The feed is looked at by a machine that has fallen behind, and dies. The command is then repeated."""
+    url, to = through(media, "behind")
+    port, statuses, crashed_s = free_port(), [], []
+    options = {"boundary": flight.boundary, "gnss": "rtk", "telemetry": f"udp://127.0.0.1:{port}"}
+
+    def on_update(status, cells):
+        statuses.append(status)
+        if status["frames"]["looked_at"] > 12:
+            if time.time() - datetime.fromisoformat(status["latest_frame"]["time"]).timestamp() > 5.5:
+                crashed_s.append(time.time())
+                raise ZeroDivisionError
+            time.sleep(2)
+
+    with ThreadPoolExecutor(1) as pool:
+        live = pool.submit(weedscout.live, url, folder, on_update=on_update, **options)
+        wait_for(lambda: statuses)
+        with subprocess.Popen(
+            [*WEEDSCOUT, "replay", flight.card, "--to", to, "--mavlink", f"127.0.0.1:{port}"]
+        ) as drone:
+            error = live.exception(120)
+            drone.kill()
+    assert isinstance(error, ZeroDivisionError)
+    return Flown(folder, statuses, run=weedscout.live(url, folder, idle_s=1, **options), crashed_s=crashed_s[0])
+
+
 @pytest.fixture(scope="module")
 def flown(live_flight, media, tmp_path_factory):
     flight, new = live_flight, tmp_path_factory.mktemp
@@ -154,6 +183,7 @@ def flown(live_flight, media, tmp_path_factory):
             flight, new("stall"), *through(media, "stall"), cards=[stalling_card(flight, new("card"))]
         ),
         "slow": lambda: fly_live(flight, new("slow"), *through(media, "slow"), workers=SlowWorkers()),
+        "behind": lambda: crashing_behind(flight, new("behind"), media),
         "outage": lambda: with_outage(flight, new("outage")),
         "command": lambda: by_command(flight, new("command"), media),
     }
@@ -307,6 +337,14 @@ def test_overload_drops_frames_and_their_ground_is_unseen(flown):
     assert summary["unseen_ha"] > 0.15 * summary["field_ha"]
 
 
+def test_a_crash_loses_little_of_the_backlog_of_a_machine_that_is_behind(flown):
+    behind = flown("behind")
+    with open_journal(behind.out) as journal:
+        (leg,) = read_legs(journal)
+    assert behind.crashed_s - (leg.start_s + leg.wait_s + max(leg.time_s.values())) < 4
+    assert behind.run.summary["seen_ha"] > 1.1 * behind.statuses[-1]["seen_ha"]
+
+
 def test_an_outage_leaves_an_unseen_gap_and_mapping_resumes(flown, live_flight):
     outage = flown("outage")
     summary, cells = outage.run.summary, outage.run.density
@@ -329,11 +367,13 @@ def test_the_command_resumes_after_a_kill_and_never_shows_its_password(flown, li
 
 def test_the_card_replaces_the_live_result(flown, live_flight, map_it):
     out = flown("outage").out
-    live_frames = set((out / "frames").iterdir())
+    live_frames, live_plants = set((out / "frames").iterdir()), flown("outage").run.plants
     run = map_it(live_flight, out=out)
     assert_mapped_well(run, live_flight)
     assert run.summary["live"] is None and len(run.summary["inputs"]) == 1
     assert not any(path.exists() for path in [*live_frames, out / "live.json"])
+    (kept := weedscout.Run(*out.glob("live-*"))).rebuild()  # since the card is of another day
+    assert kept.plants.equals(live_plants) and kept.folder.name in "".join(run.summary["warnings"])
     with pytest.raises(weedscout.WeedscoutError, match="holds the map of a card"):
         weedscout.live("rtsp://127.0.0.1:9/x", out)
 

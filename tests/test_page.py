@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +22,8 @@ from servers import WEEDSCOUT, free_port, wait_for
 
 import weedscout
 from weedscout.geo.projection import MapFrame
+from weedscout.web.jobs import ConflictError
+from weedscout.web.results import zipped
 
 EPSG = 32631
 NAME = "<img src=x onerror=alert(1)> & Æ"
@@ -150,7 +153,10 @@ def test_a_cell_shows_its_picture_on_a_tablet(own_run, open_page):
         assert page.locator("#map").bounding_box()["height"] > 400
 
 
-def test_the_button_teaches_and_the_page_shows_the_new_map(page, own_run):
+def test_the_button_teaches_and_the_page_shows_the_new_map(page, own_run, tmp_path, monkeypatch):
+    briefly = "from weedscout.models.training import adapting; adapting.ROUND_PX = 1e6"  # in the teacher's process
+    (tmp_path / "sitecustomize.py").write_text(briefly)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     page.get_by_role("tab", name="Check").click()
     expect(page.locator("#teach")).to_be_disabled()
     review = weedscout.Review(own_run)
@@ -213,6 +219,29 @@ def test_saving_keeps_the_setback_and_downloads_include_every_correction(flight,
         http.post("/corrections", json={"kind": "no_spray", "corners": lon_lat(field.buffer(-0.1).envelope)[:3]})
         assert http.get("/files/summary.json").json()["corrections"] == {"no_spray": 1}
         assert http.get("/files/.env").status_code == 404
+
+
+def test_a_download_waits_for_files_that_are_being_replaced(own_run, monkeypatch):
+    with weedscout.view(own_run) as url, ThreadPoolExecutor(1) as pool:
+        downloads = []
+
+        def move_late(staged, path):
+            if not downloads:
+                downloads.append(pool.submit(httpx.get, f"{url}v1/runs/this/files/summary.json"))
+                time.sleep(0.5)
+            staged.replace(path)
+
+        monkeypatch.setattr("weedscout.survey.folder.move_over", move_late)
+        weedscout.prescribe(own_run, rate_l_ha=90)
+        assert downloads[0].result().json()["prescription"]["rate_l_ha"] == 90
+
+
+def test_a_zip_never_mixes_old_files_and_new(own_run, monkeypatch):
+    monkeypatch.setattr("weedscout.web.results.PIECE_BYTES", 1000)
+    next(download := zipped(own_run.folder))
+    weedscout.prescribe(own_run, rate_l_ha=90)
+    with pytest.raises(ConflictError, match="changed during its download"):
+        list(download)
 
 
 def test_the_command_needs_neither_ray_nor_torch_and_writes_the_files_as_it_stops(own_run):

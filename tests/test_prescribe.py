@@ -339,3 +339,25 @@ def test_a_profile_may_give_units_and_outlives_its_file(grow, tmp_path):
     assert [sprayer[key] for key in ("section_m", "speed_km_h", "tank_l")] == pytest.approx(
         [3.048, 12.875, 302.83], 1e-4
     )
+
+
+def test_mapping_again_keeps_what_was_said_of_the_field_and_the_machine(own_run, flight, map_it):
+    def order(**options):
+        return weedscout.prescribe(map_it(flight, **options))["options"]
+
+    said = {"field_name": "North", "farm": "Home", "sprayer": "drone", "heading_deg": 30, "shift_m": (0.2, 0)}
+    before = weedscout.prescribe(own_run, rate_l_ha=120, **said)["options"]
+    map_it(flight)
+    assert order() == before | {"rate_l_ha": 200}
+    moved = order(gnss="standard", heading_deg=90)
+    assert moved == before | {"rate_l_ha": 200, "heading_deg": 90, "shift_m": (0, 0)}
+
+
+def test_mapping_again_cannot_forget_where_not_to_spray(flight, map_it, tmp_path):
+    pond = true_weeds(flight).to_crs(32631)[0].buffer(0.5)
+    limits = {"boundary": flight.boundary, "setback_m": 0.5, "exclude": save(tmp_path / "pond.gpkg", pond, epsg=32631)}
+    before = (run := map_it(flight, **limits)).summary
+    for left_out, cause in ((["boundary"], "--boundary"), (["setback_m"], "--setback"), ([*limits][1:], "--exclude")):
+        with pytest.raises(WeedscoutError, match=f"was mapped with {cause}"):
+            map_it(flight, **limits | dict.fromkeys(left_out))
+    assert run.summary == before

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -224,3 +225,13 @@ def test_a_comparison_goes_on_from_its_results_and_tabulates_them(tiny_recipe, t
     assert "45.0 ± 7.1" in table and "| adl | 92.1 | 88.6 | 94.7 | 74.4 | +3.1 | -5.0 |" in table
     with pytest.raises(RunError, match=r"other settings \(recipe\)"):
         weedscout.compare(data, out, archs=["scout"], epochs=2, **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"weights_safetensors": b"garbage" * 9}, "are damaged"), ({"architecture": {"family": "yolo"}}, "not those of")],
+)
+def test_a_model_whose_weights_are_wrong_is_named(change, cause, data, tmp_path):
+    replace(read_model("default"), **change).write(model := tmp_path / "wrong.wsm")
+    with pytest.raises(ModelError, match=cause):
+        weedscout.explain(model, next(data.glob("images/train/*")), tmp_path / "heat.png")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import weedscout
 from weedscout.errors import SettingError, WeedscoutError
 from weedscout.files import as_paths
-from weedscout.web.parcel import AREA_SUFFIXES
+from weedscout.geo.suffixes import AREA_SUFFIXES
 
 if TYPE_CHECKING:
     from weedscout.web.client import Client

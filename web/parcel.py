@@ -9,7 +9,6 @@ from weedscout.errors import SettingError
 from weedscout.stream.listing import list_files, not_for_maps
 
 ON_SERVER = "server:"
-AREA_SUFFIXES = ".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".zip"
 SIDECARS = ".srt", ".shx", ".dbf", ".prj", ".cpg", ".tfw"
 
 

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from weedscout.errors import BusyError, SettingError
+from weedscout.geo.suffixes import AREA_SUFFIXES
 from weedscout.stream.card import PHOTO_SUFFIXES
 from weedscout.stream.telemetry.reading import LOG_SUFFIXES
 from weedscout.stream.video import VIDEO_SUFFIXES
 from weedscout.web.jobs import MAX_INPUTS, ConflictError, NotFoundError
-from weedscout.web.parcel import AREA_SUFFIXES, SIDECARS
+from weedscout.web.parcel import SIDECARS
 
 MAX_UNUSED = 200
 UNUSED_FOR_S = 24 * 3600

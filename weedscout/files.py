@@ -6,7 +6,7 @@ import io
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -44,18 +44,26 @@ def written_whole(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("r+b") as file:
                 os.fsync(file.fileno())
-            _replace(scratch, path)
+            move_over(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _replace(scratch: Path, path: Path) -> Path:
+def move_over(scratch: Path, path: Path) -> None:
+    _patiently(lambda: scratch.replace(path))
+
+
+def remove(path: Path) -> None:
+    _patiently(lambda: path.unlink(missing_ok=True))
+
+
+def _patiently(change: Callable[[], object]) -> object:
     """Windows refuses while the file is open, as it briefly is for the page or a virus scanner."""
     for wait_s in (0.01, 0.03, 0.1, 0.3):
         with suppress(PermissionError):
-            return scratch.replace(path)
+            return change()
         time.sleep(wait_s)
-    return scratch.replace(path)
+    return change()
 
 
 @contextmanager

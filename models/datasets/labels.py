@@ -1,6 +1,5 @@
 """What every label format is read into."""
 
-import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -57,6 +56,14 @@ class Findings:
             self.problems.append(f"{where}: {str(error).rstrip('.')}.")
 
 
+def _files_under(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
+    """Linked folders are followed, unless they lead back up."""
+    real = folder.resolve()
+    if os.access(real, os.R_OK) and not any(above.is_relative_to(real) for above in entered):
+        for path in (path for path in folder.iterdir() if not path.name.startswith(".")):
+            yield from _files_under(path, (*entered, real)) if path.is_dir() else [path] * path.is_file()
+
+
 class Folder:
     """Every file of a data set, and which image a label file means."""
 
@@ -64,11 +71,10 @@ class Folder:
         self.root = root
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        # Unlike Path.rglob, this follows linked folders and passes over hidden ones.
-        paths = sorted(root / name for name in glob.glob("**/*.*", root_dir=root, recursive=True))  # noqa: PTH207
+        paths = sorted(_files_under(root, ()))
         evaluations = {path.parent for path in paths if path.name == EVALUATION_FILE}
         for path in paths:
-            if path.parent not in evaluations and path.is_file():
+            if path.parent not in evaluations:
                 self._by_suffix[path.suffix.lower()].append(path)
         self.images = sorted(path for suffix in IMAGE_SUFFIXES for path in self.files(suffix))
         for image in self.images:

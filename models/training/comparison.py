@@ -32,9 +32,8 @@ with train_extra("Comparing architectures"):
     from weedscout.models.evaluation.scores import Trial
     from weedscout.models.evaluation.tables import Comparison
     from weedscout.models.training.export import export, round_kernels
-    from weedscout.models.training.locking import making
     from weedscout.models.training.preparing import prepare
-    from weedscout.models.training.run import TrainingRun, fingerprint
+    from weedscout.models.training.run import TrainingRun, fingerprint, making
     from weedscout.models.training.train import check_settings
 
 

@@ -79,7 +79,10 @@ def read_weights(model: ModelFile) -> dict[str, torch.Tensor]:
         tensor.name.removesuffix(HALF_SUFFIX): torch.tensor(numpy_helper.to_array(tensor))
         for tensor in onnx.load_from_string(model.graph_onnx).graph.initializer
     }
-    return in_graph | safetensors.torch.load(model.weights_safetensors)
+    try:
+        return in_graph | safetensors.torch.load(model.weights_safetensors)
+    except (safetensors.SafetensorError, KeyError, ValueError, RuntimeError) as error:
+        raise ModelError(f"{model.card.name}: its weights are damaged. Copy the model file again.") from error
 
 
 def architecture_of(model: ModelFile) -> Architecture | None:
@@ -91,5 +94,8 @@ def architecture_of(model: ModelFile) -> Architecture | None:
 
 def load_network(model: ModelFile, architecture: Architecture) -> TorchNetwork:
     network, weights = build(architecture, len(model.card.classes)), read_weights(model)
-    network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    try:
+        network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    except (KeyError, RuntimeError) as error:
+        raise ModelError(f"{model.card.name}: its weights are not those of the architecture that it names.") from error
     return network.eval()

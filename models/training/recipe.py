@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
+from weedscout.configs.profiles import look_up
 from weedscout.models.grid import SIDE_MULTIPLE_PX
-from weedscout.models.presets import checked, look_up
+from weedscout.models.presets import checked
 
 # The first five are the ADL paper's. The rest are what drone video adds.
 Usual = Literal["brightness", "blur", "noise", "crop", "flip", "turn", "colour", "altitude", "sharpen", "h264"]

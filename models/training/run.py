@@ -1,8 +1,10 @@
 """One training run, from prepared images to a model that is not calibrated yet."""
 
+import glob
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from weedscout.locking import locked
 from weedscout.models.architectures.build import build
 from weedscout.models.architectures.network import TorchNetwork
 from weedscout.models.card import ModelCard
@@ -88,6 +91,15 @@ class TrainingRun:
             **facts,
         }
         return ModelFile(replace(self.card, training=training), self.architecture.as_dict(), *export(network))
+
+
+@contextmanager
+def making(model: Path) -> Iterator[None]:
+    """Keeps other processes out, and removes the checkpoint that a killed one was writing."""
+    with locked(model, f"{model}: another weedscout is making it. Wait, or choose another --out."):
+        for scratch in model.parent.glob(f".{glob.escape(model.name)}.*.partial.checkpoint"):
+            scratch.unlink()
+        yield
 
 
 def fingerprint(images: Iterable[LabelledImage]) -> str:

@@ -20,10 +20,9 @@ with train_extra("Training"):
     from weedscout.models.training.calibration import calibrate
     from weedscout.models.training.export import architecture_of
     from weedscout.models.training.fitting import choose_device
-    from weedscout.models.training.locking import making
     from weedscout.models.training.preparing import prepare
     from weedscout.models.training.rounding import in_integers
-    from weedscout.models.training.run import TrainingRun
+    from weedscout.models.training.run import TrainingRun, making
 
 FEW_WEEDS = 20
 

@@ -86,6 +86,10 @@ class Connection:
         with self._lock:
             return list(self._packets)
 
+    def whole_keys(self) -> list[tuple[float, bytes]]:
+        """The time of each keyframe that can be decoded alone, and the frame as an MP4."""
+        return [(p.time_s, p.as_mp4) for p in self.packets() if p.as_mp4 and self._keys_stand_alone]
+
     def picture(self, wanted: Arrival) -> Picture | None:
         """None if it cannot be decoded whole. Frames are asked for in the order shown."""
         packets = self.packets()

@@ -1,5 +1,6 @@
 """A camera's feed, read without pause and reconnected for as long as it is wanted."""
 
+import errno
 import threading
 import time
 from collections import deque
@@ -65,7 +66,8 @@ class Feed:
                 elif self.problem != WRONG_KEY:  # a drone that was turned away may not try again
                     self.problem = "waiting for the drone to send"
             except (av.FFmpegError, OSError) as error:  # their full text quotes the address
-                self.problem = error.strerror or "the feed cannot be read"
+                is_cut = error.errno == errno.EIO
+                self.problem = "the feed has broken off" if is_cut else error.strerror or "the feed cannot be read"
             longest_s = LONG_RETRY_S if time.time() - self.heard_s > LONG_GONE_S else SHORT_RETRY_S
             retry_s = FIRST_RETRY_S if self.connections_made > made_before else min(2 * retry_s, longest_s)
             self._stop.wait(0 if self._gate else retry_s)

@@ -31,7 +31,7 @@ def end_run(
 ) -> bool:
     """False if no frame has telemetry, so that there is no map. `live` goes into the summary."""
     out = journal.folder
-    recordings, problems = live_recordings(journal, out / FRAMES, settings.hints())
+    recordings, problems = live_recordings(journal, settings.hints())
     if problems and not recordings:
         raise problems[0]
     if not recordings:

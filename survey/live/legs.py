@@ -7,24 +7,20 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-import shapely
-from scipy.spatial import KDTree
 
-from weedscout.errors import ImageryError, RunError, WeedscoutError
+from weedscout.errors import ImageryError, WeedscoutError
 from weedscout.geo.alignment.delay import Estimate
-from weedscout.geo.projection import MapFrame
 from weedscout.images import read_rgb
 from weedscout.stream.live.fixes import Fixes
 from weedscout.stream.picture import Picture
 from weedscout.stream.recording import Hints, Recording, unknown_lens, video_lens, with_height
 from weedscout.stream.telemetry.matching import SUBTITLE_LAG_SD_S
 from weedscout.stream.video import Video
-from weedscout.survey.flight import Flight
 from weedscout.survey.folder import FRAMES
 from weedscout.survey.journal import NO_RECORDING, Journal
+from weedscout.survey.scanning import picture_name
 
 TICK_S = 0.1  # a leg has a frame number for each
-SAME_TRACK_M, SAME_TRACK_SHARE = 5, 0.9
 MIN_BITS_PER_PX = 0.12  # a card has about 0.4, and a 3 Mbit/s feed in 1080p 0.05
 
 
@@ -40,6 +36,10 @@ class Leg:
     wait_s: float = 0.0  # from the leg's times to the earliest that frames arrive
     bits_per_px: float = 0.0
     time_s: dict[int, float] = field(default_factory=dict)  # of each frame that was kept, from the start
+    waiting_s: dict[int, float] = field(default_factory=dict)  # the same for keyframes that are not looked at yet
+
+    def index_at(self, time_s: float) -> int:
+        return int((time_s - self.start_s) / TICK_S)
 
     def flown_s(self, index: int) -> float:
         """When a frame was filmed, on the telemetry's clock."""
@@ -47,12 +47,12 @@ class Leg:
 
     def save(self, journal: Journal) -> None:
         """What is now known of it, and the time of its newest frame."""
-        times = [next(reversed(self.time_s.items()))]
-        journal.add_live("leg", self.digest, asdict(replace(self, time_s={})) | {"time_s": times})
+        times = {"time_s": [next(reversed(self.time_s.items()))], "waiting_s": list(self.waiting_s.items())}
+        journal.add_live("leg", self.digest, asdict(replace(self, time_s={})) | times)
 
     def recording(self, fixes: Fixes, hints: Hints, frames: "KeptFrames", ticks: range) -> Recording | None:
         """None if the telemetry has no fix in those ticks."""
-        time_s = np.array([self.time_s.get(tick, (tick + 0.5) * TICK_S) for tick in ticks])
+        time_s = np.array([self.time_s.get(tick, self.waiting_s.get(tick, (tick + 0.5) * TICK_S)) for tick in ticks])
         flown_s = self.start_s + time_s - self.delay.delay_s
         logged, is_rtk = fixes.around(flown_s[0], flown_s[-1])
         track = replace(logged.at(flown_s), time_s=time_s - ticks.start * TICK_S)
@@ -94,10 +94,10 @@ class Leg:
 
 
 class KeptFrames:
-    """A leg's frames in the run's folder. They are read again only if they were searched at the wrong scale."""
+    """A leg's frames in the run's folder. Most have been searched, and are read only if that was at the wrong scale."""
 
-    def __init__(self, files: dict[int, Path], count: int = 0) -> None:
-        self.files = files
+    def __init__(self, files: dict[int, Path], size_px: tuple[int, int], count: int = 0) -> None:
+        self.files, self._size_px = files, size_px
         self.packets_needed, self.packets_decoded = np.ones(count, int), len(files)
 
     def jobs(self, indices: Sequence[int]) -> list[list[int]]:
@@ -107,7 +107,9 @@ class KeptFrames:
         for index in indices:
             with suppress(ImageryError, OSError):
                 if (path := self.files[index]).suffix == ".mp4":
-                    yield from (replace(picture, index=index) for picture in Video(path).read([0]))
+                    for picture in Video(path).read([0]):
+                        if picture.rgb.shape[1::-1] == self._size_px:  # one that waited may have begun another leg
+                            yield replace(picture, index=index)
                 else:
                     yield Picture(index, read_rgb(path))
 
@@ -120,7 +122,9 @@ def read_legs(journal: Journal) -> list[Leg]:
         # A frame's time is written before the frame, and a crash may have come between them.
         time_s.update((index, at_s) for index, at_s in about["time_s"] if (digest, index) in pictures)
         parts = {"size_px": tuple(about["size_px"]), "delay": Estimate(**about["delay"]), "time_s": time_s}
-        legs[digest] = Leg(**about | parts)
+        legs[digest] = Leg(**about | parts | {"waiting_s": dict(about.get("waiting_s", ()))})
+    for digest, leg in legs.items():  # an ending may have searched them since
+        leg.time_s.update((index, at_s) for index, at_s in leg.waiting_s.items() if (digest, index) in pictures)
     return [leg for leg in legs.values() if leg.time_s]
 
 
@@ -135,41 +139,17 @@ def read_fixes(journal: Journal, fixes: Fixes) -> Fixes:
     return fixes
 
 
-def live_recordings(
-    journal: Journal, frames_folder: Path, hints: Hints
-) -> tuple[dict[Leg, Recording], list[WeedscoutError]]:
+def live_recordings(journal: Journal, hints: Hints) -> tuple[dict[Leg, Recording], list[WeedscoutError]]:
     """The legs that have telemetry, and what is wrong with any of those that cannot be used."""
     legs, fixes, pictures = read_legs(journal), read_fixes(journal, Fixes()), journal.pictures()
-    recordings, problems = {}, []
+    recordings, problems, folder = {}, [], journal.folder / FRAMES
     for leg in legs:
-        files = {i: frames_folder / Path(name).name for i in leg.time_s if (name := pictures[leg.digest, i])}
-        ticks = range(max(leg.time_s) + 1)
+        files = {i: path for i in leg.waiting_s if (path := folder / picture_name(leg.digest, i, ".mp4")).exists()}
+        files |= {i: folder / Path(name).name for i in leg.time_s if (name := pictures[leg.digest, i])}
+        ticks = range(max([*leg.time_s, *leg.waiting_s]) + 1)
         try:
-            if recording := leg.recording(fixes, hints, KeptFrames(files, len(ticks)), ticks):
+            if recording := leg.recording(fixes, hints, KeptFrames(files, leg.size_px, len(ticks)), ticks):
                 recordings[leg] = recording
         except WeedscoutError as problem:
             problems.append(problem)
     return recordings, problems
-
-
-def not_flown_again(journal: Journal, flight: Flight, out: Path, hints: Hints) -> list[Recording]:
-    """A card replaces the legs whose track it has. Those of another battery or field are not its to replace."""
-    # Only tracks are compared, so no leg may be overlooked for lack of a height, or for the shape of the card's lens.
-    if not (recordings := live_recordings(journal, out / FRAMES, Hints(height_m=1))[0]):
-        return []
-    usable = {leg.digest: recording for leg, recording in live_recordings(journal, out / FRAMES, hints)[0].items()}
-    facts, flown = journal.facts(), KDTree(flight.logged.poses.position_m[flight.has_telemetry, :2])
-    # The way to the field is seldom on the card.
-    field = facts.get("field_wkb") and MapFrame(facts["epsg"]).shape_to_lon_lat(shapely.from_wkb(facts["field_wkb"]))
-    others = []
-    for leg, recording in recordings.items():
-        lon_lat_deg = recording.track.lon_lat_deg[recording.track.has_fix & recording.readable]
-        lon_lat_deg = lon_lat_deg[shapely.contains_xy(field, *lon_lat_deg.T)] if field else lon_lat_deg
-        is_on_card = flown.query(np.nan_to_num(flight.map_frame.to_map(lon_lat_deg), posinf=0))[0] < SAME_TRACK_M
-        if is_on_card.sum() < SAME_TRACK_SHARE * len(is_on_card):
-            if not leg.delay.is_known or leg.digest not in usable:
-                raise RunError(
-                    f"{out}: holds another flight ({leg.name}). Name its card too, or give --out a new folder."
-                )
-            others.append(usable[leg.digest])
-    return others

@@ -12,6 +12,7 @@ BLIND_STEP_S = 1.0
 MIN_SPEED_M_S = 2.0  # a hovering drone may set off before its telemetry says so
 TAIL_S = 0.25  # when a link breaks, its last frames may be cut short, and their telemetry never comes
 MAX_BEHIND_S = 8  # being late harms less than losing ground, so a short stall is made up for
+MAX_UNSAVED_S = 1.5  # a longer backlog goes to the disk
 _KEYFRAME_STRETCH = (1 - KEYFRAME_OVERLAP) / (1 - WANTED_OVERLAP)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from weedscout.errors import FieldError, WeedscoutError
+from weedscout.files import remove
 from weedscout.geo.alignment.links import Links
 from weedscout.stream.live.fixes import Fixes
 from weedscout.survey.folder import OUTPUTS
@@ -83,7 +84,7 @@ class Preview:
             return []  # a finished run keeps its files until there is something to add
         if cells := self.growing.update(self._sketch.map_frame, self._sketch.field):
             for name in OUTPUTS * (not self._has_written):  # an earlier battery's prescription no longer fits
-                (self._out / name).unlink(missing_ok=True)
+                remove(self._out / name)
             self.growing.write(self._out / "density.geojson")
             self._has_written = True
         self.lags_s += [time.time() - arrived_s for arrived_s in arrivals_s]

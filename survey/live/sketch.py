@@ -53,7 +53,7 @@ class Sketch:
         links = links[np.ptp(links.frames, axis=1) < MAX_LINK_TICKS]
         ticks = np.r_[index, links.frames.ravel()]
         ticks = range(ticks.min() - CONTEXT_TICKS, ticks.max() + CONTEXT_TICKS + 1)
-        recording = leg.recording(self._fixes, self._hints, KeptFrames({}), ticks)
+        recording = leg.recording(self._fixes, self._hints, KeptFrames({}, leg.size_px), ticks)
         if recording is None:
             return "without telemetry"
         flight = assemble([recording], self._boundary, self._settings, self.map_frame)

@@ -26,8 +26,8 @@ from weedscout.survey.live.legs import TICK_S, Leg, save_fixes
 from weedscout.survey.live.outlook import Outlook, outlook_at
 from weedscout.survey.live.preview import Preview
 from weedscout.survey.live.timing import Timing
-from weedscout.survey.looking import Look, Request, look_at_picture
-from weedscout.survey.scanning import keep
+from weedscout.survey.looking import Keepsake, Look, Request, look_at_picture
+from weedscout.survey.scanning import keep, picture_name, write_picture
 
 USUAL_DELAY_S = 0.3
 BLIND_GSD_M = 0.003  # for a model without a resolution of its own, where it only sets the rim
@@ -86,6 +86,7 @@ class Watcher:
             self.frames["damaged"] += 1
         else:
             self._look(connection, wanted, picture)
+        self._save_backlog(connection, time.time() - wanted.arrived_s > pacing.MAX_UNSAVED_S)
         return True
 
     def close_leg(self) -> None:
@@ -99,13 +100,24 @@ class Watcher:
         save_fixes(self._journal, self._fixes)
         self._journal.note({"live_frames": self.frames})
 
+    def _save_backlog(self, connection: Connection, is_long: bool) -> None:
+        """After a crash, the ending searches these keyframes in place of the frames that were still to come."""
+        if not self._timing or not (leg := self.legs[-1]).time_s or not (is_long or leg.waiting_s):
+            return
+        keys = {leg.index_at(key[0]): key for key in connection.whole_keys() if is_long}
+        keys = {index: key for index, key in keys.items() if index > leg.index_at(self._after_s)}
+        for index in keys.keys() - leg.waiting_s.keys():
+            write_picture(self._out / FRAMES, leg.digest, index, Keepsake(".mp4", keys[index][1]))
+        leg.waiting_s = {index: time_s - leg.start_s for index, (time_s, _) in keys.items()}
+        leg.save(self._journal)
+
     def _look(self, connection: Connection, wanted: Arrival, picture: Picture) -> None:
         size_px = picture.rgb.shape[1], picture.rgb.shape[0]
         if self._timing is None or self.legs[-1].size_px != size_px or self.legs[-1].last_index is not None:
             self.close_leg()
             self._timing = Timing(self._new_leg(connection, wanted, size_px), self._fixes, self._hints.height_m)
         leg, timing = self.legs[-1], self._timing
-        index, outlook = int((wanted.time_s - leg.start_s) / TICK_S), self._outlook(wanted.time_s)
+        index, outlook = leg.index_at(wanted.time_s), self._outlook(wanted.time_s)
         # Imagery too coarse to map is not blown up to the model's scale, only shown.
         is_usable = outlook.gsd_m <= self._limits.max_gsd_m * 1.3
         gsd_m = outlook.gsd_m if is_usable else self._detector.card.gsd_m or BLIND_GSD_M
@@ -132,7 +144,7 @@ class Watcher:
         # One picture shows why a stretch is spoilt.
         keep(self._journal, self._out / FRAMES, leg.digest, look, None if look.fault and was_spoilt else keepsake)
         if not (outlook.has_fix or look.fault):
-            name = f"{leg.digest[:8]}_{index:06}.jpg"
+            name = picture_name(leg.digest, index, ".jpg")
             display.keep_shown(self._out, shown["time"], name, shown["weeds"], shown["crop_plants"])
         self._preview.add(leg, index, links, wanted.arrived_s)
 

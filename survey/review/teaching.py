@@ -48,7 +48,7 @@ def teach(
     call learns again, unless it had written the model.
     """
     from weedscout.models.training.adapting import adapt  # it needs torch
-    from weedscout.models.training.locking import making
+    from weedscout.models.training.run import making
 
     run = up_to_date(run)
     out = Path(out or run.folder / TAUGHT).resolve()

@@ -1,6 +1,5 @@
-"""One process at a time makes a model file."""
+"""One process at a time writes a model file, or a stick. A run is locked by its journal."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,17 +11,15 @@ from weedscout.files import needing_room
 
 
 @contextmanager
-def making(model: Path) -> Iterator[None]:
-    """The system frees the lock of a process that is killed. The checkpoint that it was writing is removed here."""
-    lock = model.with_name(f".{model.name}.lock")
+def locked(path: Path, if_busy: str) -> Iterator[None]:
+    """The system frees the lock of a process that is killed."""
+    lock = path.with_name(f".{path.name.lstrip('.')}.lock")
     with ExitStack() as stack:
         try:
-            with needing_room(model.parent):
+            with needing_room(path.parent):
                 stack.enter_context(FileLock(lock, timeout=0))
         except Timeout as error:
-            raise BusyError(f"{model}: another weedscout is making it. Wait, or choose another --out.") from error
-        for scratch in model.parent.glob(f".{glob.escape(model.name)}.*.partial.checkpoint"):
-            scratch.unlink()
+            raise BusyError(if_busy) from error
         try:
             yield
         finally:

@@ -1,0 +1,66 @@
+"""Which parts of a live run a card replaces."""
+
+import shutil
+from datetime import datetime
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+
+from weedscout.errors import RunError
+from weedscout.files import scratch_folder
+from weedscout.geo.projection import MapFrame
+from weedscout.stream.recording import Hints, Recording
+from weedscout.survey.flight import NIGHT, Flight
+from weedscout.survey.folder import FRAMES, OUTPUTS
+from weedscout.survey.journal import Journal
+from weedscout.survey.live.legs import live_recordings, read_legs
+
+SAME_TRACK_M, SAME_TRACK_SHARE = 5, 0.9
+
+
+def not_flown_again(journal: Journal, flight: Flight, hints: Hints) -> list[Recording]:
+    """A card replaces the legs whose track it has. Those of another battery or field are not its to replace."""
+    # Only tracks are compared, so no leg may be overlooked for lack of a height, or for the shape of the card's lens.
+    if not (recordings := live_recordings(journal, Hints(height_m=1))[0]):
+        return []
+    facts, flown = journal.facts(), KDTree(flight.logged.poses.position_m[flight.has_telemetry, :2])
+    # The way to the field is seldom on the card.
+    field = facts.get("field_wkb") and MapFrame(facts["epsg"]).shape_to_lon_lat(shapely.from_wkb(facts["field_wkb"]))
+
+    def is_on_card(recording: Recording) -> bool:
+        lon_lat_deg = recording.track.lon_lat_deg[recording.track.has_fix & recording.readable]
+        lon_lat_deg = lon_lat_deg[shapely.contains_xy(field, *lon_lat_deg.T)] if field else lon_lat_deg
+        is_near = flown.query(np.nan_to_num(flight.map_frame.to_map(lon_lat_deg), posinf=0))[0] < SAME_TRACK_M
+        return bool(is_near.sum() >= SAME_TRACK_SHARE * len(is_near))
+
+    if not (others := [leg for leg, recording in recordings.items() if not is_on_card(recording)]):
+        return []
+    usable = {leg.digest: recording for leg, recording in live_recordings(journal, hints)[0].items()}
+    for leg in others:
+        if not leg.delay.is_known or leg.digest not in usable:
+            raise RunError(
+                f"{journal.folder}: holds another flight ({leg.name}). Name its card too, or give --out a new folder."
+            )
+    return [usable[leg.digest] for leg in others]
+
+
+def keep_if_of_another_day(journal: Journal, flight: Flight) -> list[str]:
+    """A mission that is flown again has the same track, and a feed has no other copy. Gives a warning if it is kept.
+
+    It cannot be refused: a card that was replayed has another date too, as has one from a camera with a wrong clock.
+    """
+    if not (legs := read_legs(journal)):
+        return []
+    live_start, out = datetime.fromtimestamp(legs[-1].start_s), journal.folder
+    if all(recording.start and abs(recording.start - live_start) < NIGHT for recording in flight.recordings):
+        return []
+    if not (kept := out / f"live-{live_start:%Y-%m-%d-%H%M}").exists():
+        with scratch_folder(out) as scratch:
+            shutil.copytree(out / FRAMES, (copy := scratch / kept.name) / FRAMES)
+            journal.copy_to(copy)
+            for name in OUTPUTS:
+                if (out / name).exists():
+                    shutil.copy(out / name, copy)
+            copy.rename(kept)
+    return [f"The card is not dated like the live feed that it replaces, so that run is kept in {kept.name}/."]
