@@ -9,7 +9,7 @@ demo: .venv/base
 	$(BIN)/weedscout demo
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 quick: .venv/dev
 	$(BIN)/pytest $(patsubst %,tests/test_%.py,areas camera delay docs report telemetry tiling)

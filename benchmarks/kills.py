@@ -2,7 +2,7 @@
 
     unshare -rm python benchmarks/kills.py [CASE...] [--kills N] [--full-disks N] [--seed N]
 
-Training saves more often than usual here, and teaching is shorter. The live case needs a machine that keeps up.
+Training saves more often than usual here, and teaching is shorter.
 """
 
 import argparse
@@ -218,7 +218,8 @@ class LiveCase:
     def _check_kept(self, out: Path, set_off_s: float, down_s: float) -> None:
         frame_s = fix_s = set_off_s
         with suppress(RunError), open_journal(out) as journal:
-            frame_s = max((leg.start_s + max(leg.time_s.values()) for leg in read_legs(journal)), default=set_off_s)
+            kept_s = (leg.start_s + max((leg.time_s | leg.waiting_s).values()) for leg in read_legs(journal))
+            frame_s = max(kept_s, default=set_off_s)
             fix_s = max(read_fixes(journal, Fixes()).latest_s, set_off_s)
         self.lost_s.append(lost_s := down_s - min(frame_s, fix_s))
         assert lost_s < MAY_LOSE_S, (

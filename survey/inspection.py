@@ -1,6 +1,7 @@
 """Whether a flight is good, in seconds and while the drone is still out."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from weedscout.cores import usable_cores
 from weedscout.errors import ImageryError, TelemetryError, WeedscoutError
 from weedscout.files import as_paths
 from weedscout.geo.boundary import read_boundary
@@ -149,13 +151,17 @@ def _picture_problems(recording: Recording, fit: np.ndarray, pixels_per_model_pi
     cost = recording.frames.packets_needed[fit]
     cheapest = fit[cost == cost.min()]
     sample = np.unique(cheapest[np.linspace(0, len(cheapest) - 1, PICTURES_SAMPLED).astype(int)]).tolist()
-    faults = []
-    for index in sample:
-        picture = next(iter(recording.frames.read([index])), None)
-        if picture and picture.shown_px is not None:
-            continue
-        legibility = picture and judge(picture.rgb, pixels_per_model_pixel)
-        faults.append(legibility.fault or "partly spoilt" * bool(legibility.part_px) if legibility else "damaged")
+
+    def fault_of(index: int) -> str:
+        if (picture := next(iter(recording.frames.read([index])), None)) is None:
+            return "damaged"
+        if picture.shown_px is not None:
+            return ""
+        legibility = judge(picture.rgb, pixels_per_model_pixel)
+        return legibility.fault or "partly spoilt" * bool(legibility.part_px)
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        faults = list(pool.map(fault_of, sample))
     return [
         f"{faults.count(fault)} of {len(sample)} pictures tried are {fault}. {REMEDIES[fault]}"
         for fault in dict.fromkeys(faults)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from dataclasses import replace
@@ -13,24 +14,33 @@ from weedscout.survey.synthetic_flight import fly
 pytest.register_assert_rewrite("helpers")
 from helpers import live_plan, small_plan  # noqa: E402
 
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or torch spins on the core that the other half of the tests needs
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or torch spins on a core that another worker needs
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-# These wait for feeds, servers and the browser. The others run beside them, and give way.
-IN_REAL_TIME = "test_cluster", "test_live", "test_offline", "test_page", "test_server"
+# A worker for each group. The first waits for feeds, servers and the browser, and the others give way to it.
+GROUPS = {
+    **dict.fromkeys(["cluster", "live", "offline", "page", "server"], "real-time"),
+    **dict.fromkeys(["architectures", "bombs", "evaluate", "gpu", "teach", "train", "ultralytics_files"], "models"),
+}
+
+
+def group_of(item):
+    return GROUPS.get(item.path.stem.removeprefix("test_"), "maps")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("real-time" if item.path.stem in IN_REAL_TIME else "rest"))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    gc.freeze()  # or each collection of garbage goes through all that torch and Ray have loaded
 
 
-def pytest_runtest_logstart(nodeid):
-    if nodeid.endswith("@rest") and "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "nice"):
-        os.nice(max(10 - os.nice(0), 0))
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if group_of(item) != "real-time" and hasattr(item.config, "workerinput") and hasattr(os, "nice"):
+        os.nice(max(15 - os.nice(0), 0))
 
 
 def lack(what):

@@ -145,15 +145,14 @@ def test_spoilt_pictures_do_not_count_as_seeing_the_ground(reason, spoil, own_fl
     assert 0.1 < summary["unseen_ha"] / summary["field_ha"] < 0.35
 
 
-def with_noise(rgb):
-    return cv2.add(
-        rgb, np.random.default_rng(int(rgb.sum())).normal(0, 2.5, (*rgb.shape[:2], 1)).repeat(3, 2), dtype=cv2.CV_8U
-    )
+def with_noise(rgb, seed):
+    noise = 2.5 * np.random.default_rng(seed).standard_normal(rgb.shape[:2], np.float32)
+    return cv2.add(rgb, cv2.merge([noise] * 3), dtype=cv2.CV_8U)
 
 
 @pytest.mark.parametrize("sigma_px", [4, 12])
 def test_sensor_noise_does_not_pass_for_detail(sigma_px, own_flight, map_it):
-    refilm(own_flight, lambda number, rgb: with_noise(cv2.GaussianBlur(rgb, (0, 0), sigma_px)))
+    refilm(own_flight, lambda number, rgb: with_noise(cv2.GaussianBlur(rgb, (0, 0), sigma_px), number))
     with pytest.raises(weedscout.WeedscoutError, match="blurred"):
         map_it(own_flight)
 
