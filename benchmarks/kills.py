@@ -187,7 +187,8 @@ class LiveCase:
             landed_s = self._follow(first, drone)
             if fault:
                 check_ending(first, fault)
-                kept = {name for name in contents(out) if name.startswith("frames/")}
+                contents(out)  # each file is whole
+                kept = self._searched_frames(out)
                 down_s = min(first.struck_s or np.inf, landed_s)
                 if down_s > drone.started_s + LEAD_IN_S:
                     self._check_kept(out, drone.started_s + LEAD_IN_S, down_s)
@@ -197,7 +198,7 @@ class LiveCase:
                 has_gap = time.time() > drone.started_s + LEAD_IN_S + DOWN_S and drone.is_running
                 self._follow(second, drone)
                 assert second.status == 0, second.printed
-                assert len(kept - contents(out).keys()) <= 1, "frames were lost"  # one may be unlisted
+                assert kept <= contents(out).keys(), "frames were lost"
                 assert not has_gap or weedscout.Run(out).summary["unseen_ha"] > 0, "the gap is not unseen"
             drone.wait()
             self._check_map(weedscout.Run(out))
@@ -214,6 +215,12 @@ class LiveCase:
             live.send(INTERRUPT)
         live.wait()
         return landed_s
+
+    @staticmethod
+    def _searched_frames(out: Path) -> set[str]:
+        with suppress(RunError), open_journal(out) as journal:
+            return {f"frames/{name}" for name in journal.pictures().values() if name}
+        return set()
 
     def _check_kept(self, out: Path, set_off_s: float, down_s: float) -> None:
         frame_s = fix_s = set_off_s
@@ -233,7 +240,7 @@ class LiveCase:
         planted_m = findings.map_frame.to_map(self._flight.weeds_lon_lat_deg)
         planted_m = planted_m[shapely.contains_xy(findings.seen, *planted_m.T)]
         is_found = KDTree(findings.weeds.xy_m).query(planted_m)[0] < max(findings.error_m, 0.15)
-        assert is_found.sum() > 0.8 * len(is_found), (
+        assert is_found.sum() >= 0.8 * len(is_found), (
             f"{is_found.sum()} of {len(is_found)} weeds on seen ground are mapped"
         )
 

@@ -52,7 +52,13 @@ def calibrate(model: ModelFile, datasets: Sequence[Dataset], video_min_score: fl
     falling_ap = np.minimum.accumulate([*weed_ap50.values()]) - 1e-9 * np.arange(len(factors))
     usable = np.interp(-max(USABLE_SHARE_OF_AP * weed_ap50[1], MIN_USABLE_AP), -falling_ap, factors)
 
-    video_min_score = video_min_score or _unbiased_score(touching[1])
+    if not video_min_score:
+        # Training images show more of the ground that misleads it. Those that it knows by heart have no say, since
+        # they add neither false alarms nor misses.
+        trained_on = [image for dataset in datasets for image in first_pixels(dataset.train, MAX_PIXELS_COMPARED)]
+        more = [detector.detect(filmed(image.rgb, 1, take)) for take, image in enumerate(trained_on)]
+        all_truth = [*truth, *(image.truth for image in trained_on)]
+        video_min_score = _unbiased_score(rank([*found[1], *more], all_truth, weed_classes, TOUCHING_IOU))
     others = [FINER_BY, *factors[1:]] if card.gsd_m else []
     min_score, *equal = _equal_scores(detector, datasets, video_min_score, [None, *others])
     thresholds = dict(sorted({1: video_min_score, **dict(zip(others, equal, strict=True))}.items()))
