@@ -9,6 +9,7 @@ demo: .venv/base
 	$(BIN)/weedscout demo
 
 test: .venv/dev
+	$(BIN)/python -m compileall -q cli configs geo models ray_app stream survey web weedscout
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 quick: .venv/dev

@@ -14,7 +14,10 @@ from weedscout.survey.synthetic_flight import fly
 pytest.register_assert_rewrite("helpers")
 from helpers import live_plan, small_plan  # noqa: E402
 
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # or torch spins on a core that another worker needs
+# For the workers, which start later: no library spins on a core that another needs, and freed frames are used again.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+gc.set_threshold(50_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

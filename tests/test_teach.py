@@ -119,7 +119,8 @@ def test_mapping_again_says_if_it_drops_the_teaching(field, answered, taught, tm
     assert again["model"]["taught_from"] == kept["model"]["taught_from"]
 
 
-def test_video_is_taught_without_its_card(own_flight, map_it, tmp_path):
+def test_video_is_taught_without_its_card(own_flight, map_it, tmp_path, monkeypatch):
+    monkeypatch.setattr("weedscout.models.training.adapting.ROUND_PX", 4e6)
     review = weedscout.Review(run := map_it(own_flight))
     shutil.rmtree(own_flight.card)
     with pytest.raises(RunError, match="no plant has been answered"):
