@@ -42,12 +42,12 @@ def _matches(path: object) -> list[Path]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(build_parser().parse_args(argv))
-    _expand_stars(arguments)
-    _tune_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a user's field may have a name that the console cannot show
     try:
+        arguments = vars(build_parser().parse_args(argv))
+        _expand_stars(arguments)
+        _tune_process()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # a user's field may have a name that the console cannot show
         arguments.pop("run_command")(**arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again on exit

@@ -181,8 +181,8 @@ def _check_views(geopackage: bytes) -> None:
     """A view is a query, and GDAL would wait for one that never ends."""
     with closing(sqlite3.connect(":memory:")) as database:
         database.deserialize(geopackage[:18] + b"\1\1" + geopackage[20:])  # in memory, it cannot be in WAL mode
-        deadline_s = time.process_time() + MAX_VIEWS_S
-        database.set_progress_handler(lambda: time.process_time() > deadline_s, 100)
+        deadline_s = time.thread_time() + MAX_VIEWS_S
+        database.set_progress_handler(lambda: time.thread_time() > deadline_s, 100)
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_TEXT_BYTES)
         for (name,) in database.execute("SELECT replace(name, '`', '``') FROM sqlite_master WHERE type = 'view'"):
             try:
