@@ -240,7 +240,7 @@ class LiveCase:
         planted_m = findings.map_frame.to_map(self._flight.weeds_lon_lat_deg)
         planted_m = planted_m[shapely.contains_xy(findings.seen, *planted_m.T)]
         is_found = KDTree(findings.weeds.xy_m).query(planted_m)[0] < max(findings.error_m, 0.15)
-        assert is_found.sum() >= 0.8 * len(is_found), (
+        assert not len(is_found) or is_found.mean() > 0.8, (
             f"{is_found.sum()} of {len(is_found)} weeds on seen ground are mapped"
         )
 

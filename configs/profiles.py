@@ -15,14 +15,13 @@ def shipped(kind: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads((files("weedscout.configs") / f"{kind}.toml").read_text("utf-8"))
 
 
-def name_of(kind: str, name_or_path: str | Path) -> str | None:
+def name_of(known: Collection[str], name_or_path: str | Path) -> str | None:
     """That of the shipped profile which it means, if any."""
-    return name if (name := str(name_or_path).lower().replace(" ", "-")) in shipped(kind) else None
+    return name if (name := str(name_or_path).lower().replace(" ", "-")) in known else None
 
 
-def look_up(kind: str, name_or_path: str | Path, option: str) -> dict[str, Any]:
-    known = shipped(kind)
-    if name := name_of(kind, name_or_path):
+def look_up(known: dict[str, dict[str, Any]], name_or_path: str | Path, option: str) -> dict[str, Any]:
+    if name := name_of(known, name_or_path):
         return known[name]
     if not (path := Path(name_or_path)).is_file():
         raise SettingError(f"{option} {name_or_path} is unknown. Give a TOML file, or choose from: {', '.join(known)}.")
@@ -43,7 +42,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def read_profile(kind: str, name_or_path: str | Path, option: str, keys: Collection[str]) -> dict[str, Any]:
     """`like` names a shipped profile that supplies what this one leaves out."""
-    known, profile = shipped(kind), look_up(kind, name_or_path, option)
+    profile = look_up(known := shipped(kind), name_or_path, option)
     while "like" in profile:
         if (like := str(profile.pop("like")).lower()) not in known:
             raise SettingError(f"{name_or_path}: like is {like!r}; it must be one of: {', '.join(known)}.")

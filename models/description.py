@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from weedscout.configs.profiles import look_up
+from weedscout.configs.profiles import look_up, shipped
 from weedscout.errors import SettingError
 from weedscout.models.presets import checked
 
@@ -60,8 +60,9 @@ class Architecture:
 def read_architecture(arch: str | Path) -> Architecture:
     """From a TOML file, or from names joined by "+"."""
     values: dict[str, Any] = {}
+    known = shipped("architectures")
     for part in [arch] if Path(arch).suffix else str(arch).split("+"):
-        for key, value in look_up("architectures", part, "--arch").items():
+        for key, value in look_up(known, part, "--arch").items():
             if values.setdefault(key, value) != value:
                 raise SettingError(f"--arch {arch} asks for both {values[key]} and {value} as its {key}. Choose one.")
     if values.get("family") == "scout" and "base" in values:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from weedscout.configs.profiles import look_up, name_of
+from weedscout.configs.profiles import look_up, name_of, shipped
 from weedscout.errors import SettingError
 from weedscout.geo.camera import Camera
 
@@ -21,8 +21,8 @@ class CameraProfile:
 
     @classmethod
     def read(cls, name_or_path: str | Path) -> Self:
-        values, path = look_up("cameras", name_or_path, "--camera"), Path(name_or_path)
-        if name_of("cameras", name_or_path):
+        values, path = look_up(known := shipped("cameras"), name_or_path, "--camera"), Path(name_or_path)
+        if name_of(known, name_or_path):
             return cls(is_calibrated=False, **values)
         try:
             profile = cls(**values)

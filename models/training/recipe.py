@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from weedscout.configs.profiles import look_up
+from weedscout.configs.profiles import look_up, shipped
 from weedscout.models.grid import SIDE_MULTIPLE_PX
 from weedscout.models.presets import checked
 
@@ -43,4 +43,4 @@ class Recipe:
 
 
 def read_recipe(recipe: str | Path) -> Recipe:
-    return checked(Recipe, look_up("recipes", recipe, "--recipe"), f"--recipe {recipe}")
+    return checked(Recipe, look_up(shipped("recipes"), recipe, "--recipe"), f"--recipe {recipe}")
