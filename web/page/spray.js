@@ -30,7 +30,7 @@ export function showSpray(run) {
 
   function describe(rows, advice, figures) {
     $("#rows").replaceChildren(...rows.map(([label, text]) => make("tr", {}, make("th", { scope: "row" }, label), make("td", {}, text))));
-    const undone = "Mapping again has reset the rate, shift and limits that were last saved. Check these settings, and save them first.";
+    const undone = "Mapping again has reset the rate and limits that were last saved, and the shift if the map has moved. Check these settings, and save them first.";
     $("#advice").replaceChildren(...items(run.state.is_undone ? [undone, ...advice] : advice));
     $("#amounts").classList.toggle("stale", isOld);
     $("#amounts").replaceChildren(...(figures ? [figure(run.text(figures.mix_litres, "volume"), "to mix"), figure(percent(figures.sprayed_share), "of the field sprayed")] : []));
