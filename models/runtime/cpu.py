@@ -14,7 +14,7 @@ from weedscout.models.grid import SIDE_MULTIPLE_PX, read_grids
 from weedscout.models.merging import suppress
 from weedscout.models.runtime.core import CORE
 from weedscout.models.runtime.instances import LeafCells, find_plants
-from weedscout.models.runtime.quantisation import quantise, stored_ranges
+from weedscout.models.runtime.quantisation import quantised, stored_ranges
 from weedscout.models.runtime.sliced_inference import batched, search
 from weedscout.models.runtime.ultralytics_outputs import read_rows
 from weedscout.models.tiling import cut_tiles, plan_tiles
@@ -44,13 +44,7 @@ class OpenVinoNetwork:
             )
             self._settings = ONE_CORE | ({"INFERENCE_PRECISION_HINT": "f32"} if needs_float32 else {})
             ranges = [] if exact else stored_ranges(graph)
-            if ranges:
-                quantise(graph, ranges)
-            steps = PrePostProcessor(graph)
-            steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
-            steps.input().model().set_layout(ov.Layout("NCHW"))
-            steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
-            self._graph = steps.build()
+            self._graph = quantised(graph, ranges) if ranges else _taking_bytes(graph)
             first = self._new_request()
         except (RuntimeError, ValueError, TypeError, AttributeError) as error:
             raise ModelError(f"{model.card.name}: OpenVINO cannot run this model's graph. Make it again.") from error
@@ -65,6 +59,8 @@ class OpenVinoNetwork:
         request = self._idle.get()
         try:
             request = request or self._new_request()
+            if self.precision == "int8":
+                return [np.hstack(request.infer(tiles_rgb, share_inputs=True, share_outputs=True).to_tuple())]
             return list(request.infer(tiles_rgb, share_inputs=True).values())
         finally:
             self._idle.put(request)
@@ -95,6 +91,15 @@ class OpenVinoNetwork:
             return search(rgb, tiles, self, min_score, self._class_is_weed)
         padded = cut_tiles(rgb, np.array([[0, 0, takes_width, takes_height]] * (self._batch or 1)))
         return read_rows(self.infer(padded)[0][0], str(self._rows), len(self._class_is_weed), min_score)
+
+
+def _taking_bytes(graph: ov.Model) -> ov.Model:
+    """Returns the graph with steps before it, so that it takes bytes of (tiles, height, width, 3)."""
+    steps = PrePostProcessor(graph)
+    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+    steps.input().model().set_layout(ov.Layout("NCHW"))
+    steps.input().preprocess().convert_element_type(ov.Type.f32).scale(255.0)
+    return steps.build()
 
 
 def fixed_sizes(graph: ov.Model) -> list[int | None]:
