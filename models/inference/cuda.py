@@ -164,7 +164,7 @@ class TensorNetwork:
             values = grid[places[:, 0], :, places[:, 1], places[:, 2]].cpu().float().numpy()
             tile, row, column = places.cpu().numpy().T
             ends = np.searchsorted(tile, np.arange(len(grid) + 1))
-            cells += [LeafCells(row[a:b], column[a:b], values[a:b]) for a, b in pairwise(ends)]
+            cells += [LeafCells(row[a:b], column[a:b], values[a:b].T) for a, b in pairwise(ends)]
         return cells
 
     def _boxes(self, tiles_rgb: Tensor, min_score: float) -> np.ndarray:

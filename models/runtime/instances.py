@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import cv2
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
@@ -32,13 +32,13 @@ class LeafCells:
 
     row: np.ndarray
     column: np.ndarray
-    values: np.ndarray  # (cells, channels)
+    values: np.ndarray  # (channels, cells), since NumPy is slow along a short last axis
 
     @classmethod
     def of(cls, grid: np.ndarray, min_score: float) -> Self:
         """Picks the needed cells from a grid of (channels, rows, columns)."""
         place = np.flatnonzero(is_wanted(grid[channels.COVER], grid[channels.CENTRE], min_score))
-        return cls(*np.divmod(place, grid.shape[2]), grid.reshape(len(grid), -1).take(place, axis=1).T)
+        return cls(*np.divmod(place, grid.shape[2]), grid.reshape(len(grid), -1).take(place, axis=1))
 
 
 def is_wanted(cover_logit: Any, centre_logit: Any, min_score: float) -> Any:
@@ -48,34 +48,40 @@ def is_wanted(cover_logit: Any, centre_logit: Any, min_score: float) -> Any:
 
 def find_plants(cells: LeafCells, min_score: float) -> Detections:
     """Returns boxes in the tile's pixels. A plant's class is a first guess, made without the field's rows."""
-    values, score = cells.values, expit(cells.values[:, channels.CENTRE])
-    log_sides = values[:, channels.LOG_SIZE].clip(*LOG_SIZE_LIMITS)
+    values, score = cells.values, expit(cells.values[channels.CENTRE])
+    log_sides = values[channels.LOG_SIZE].clip(*LOG_SIZE_LIMITS)
     sides = np.exp(log_sides)
-    middle = np.column_stack([cells.column, cells.row]) + 0.5 + values[:, channels.OFFSET] * np.maximum(sides, 1)
-    xyxy = np.hstack([middle - sides / 2, middle + sides / 2])
-    if not len(peaks := _peaks(cells, score, xyxy, min_score)):
+    middle = np.array([cells.column, cells.row], np.float32) + 0.5 + values[channels.OFFSET] * np.maximum(sides, 1)
+    xyxy = np.vstack([middle - sides / 2, middle + sides / 2])
+    if not len(peaks := _peaks(cells, score, xyxy.T, min_score)):
         return Detections.empty()
+    plant, is_member = _best_peak(middle, sides, log_sides.mean(axis=0), peaks)
 
-    _, near = KDTree(middle[peaks]).query(middle, range(1, min(PEAKS_TRIED, len(peaks)) + 1))
-    log_size = log_sides.mean(axis=1)
-    apart = np.linalg.norm((middle[:, None] - middle[peaks][near]) / (sides[peaks][near] / 2 + 0.5), axis=2)
-    disagreement = apart + np.abs(log_size[:, None] - log_size[peaks][near])
-    plant = np.take_along_axis(near, disagreement.argmin(axis=1)[:, None], axis=1)[:, 0]
-    is_member = disagreement.min(axis=1) < MAX_DISAGREEMENT
-    plant[peaks], is_member[peaks] = np.arange(len(peaks)), True
+    def mean_by_plant(weight: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weight = weight * is_member
+        members = csc_array((weight, plant, np.arange(len(plant) + 1)), shape=(len(peaks), len(plant)))
+        total = np.bincount(plant, weight)
+        return members @ rows.T / total[:, None], total
 
-    def sum_by_plant(weight: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        members = csr_array((weight * is_member, plant, np.arange(len(plant) + 1)), shape=(len(plant), len(peaks)))
-        return members.T @ columns
-
-    cover, ones = expit(values[:, channels.COVER]), np.ones((len(score), 1), np.float32)
-    leaf_area = sum_by_plant(cover, ones)
-    xyxy = sum_by_plant(score**2, xyxy) / sum_by_plant(
-        score**2, ones
-    )  # the cells near its centre see the whole plant best
-    traits = Traits.of(np.minimum(leaf_area[:, 0] / area(xyxy), 1), sum_by_plant(cover, values) / leaf_area)
+    boxes, _ = mean_by_plant(score**2, xyxy)  # the cells near its centre see the whole plant best
+    mean_channels, leaf_area = mean_by_plant(expit(values[channels.COVER]), values)
+    traits = Traits.of(np.minimum(leaf_area / area(boxes), 1), mean_channels)
     class_id = np.where(traits.crop_logit > 0, CROP, WEED).astype(np.int16)
-    return Detections((xyxy * channels.CELL_PX).astype(np.float32), score[peaks], class_id, traits.values)
+    return Detections((boxes * channels.CELL_PX).astype(np.float32), score[peaks], class_id, traits.values)
+
+
+def _best_peak(
+    middle: np.ndarray, sides: np.ndarray, log_size: np.ndarray, peaks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns, for each cell, the peak whose box agrees best with its own, and whether it agrees well enough."""
+    _, near = KDTree(middle[:, peaks].T).query(middle.T, range(1, min(PEAKS_TRIED, len(peaks)) + 1))
+    near_cell = peaks.take(near.T)
+    apart = (middle[:, None] - middle.take(near_cell, axis=1)) / (sides.take(near_cell, axis=1) / 2 + 0.5)
+    disagreement = np.sqrt(np.square(apart).sum(axis=0)) + np.abs(log_size - log_size.take(near_cell))
+    plant = near[np.arange(len(near)), disagreement.argmin(axis=0)]
+    is_member = disagreement.min(axis=0) < MAX_DISAGREEMENT
+    plant[peaks], is_member[peaks] = np.arange(len(peaks)), True
+    return plant, is_member
 
 
 def _peaks(cells: LeafCells, score: np.ndarray, xyxy: np.ndarray, min_score: float) -> np.ndarray:
