@@ -9,6 +9,7 @@ from weedscout.errors import SettingError
 from weedscout.geo.grid import Grid
 from weedscout.geo.plants import Plants
 from weedscout.geo.unexplained import green_m2
+from weedscout.parallel import by_blocks
 
 MIN_OBSERVED = 0.9
 MAX_CELLS = 10e6
@@ -43,13 +44,20 @@ def measure_density(
     species: list[str],
     class_is_weed: np.ndarray,
     cell_m: float,
+    is_counted: np.ndarray | None = None,
 ) -> Density:
-    """Counts the plants in each cell. `seen`, `plants` and the unexplained `green` must lie within `field`."""
+    """Counts the plants in each cell: all of them, or those that `is_counted` marks.
+
+    Those plants, `seen` and the unexplained `green` must lie within `field`.
+    """
     grid = Grid.over(field, cell_m)
     field_m2, seen_m2 = grid.area_m2(field), grid.area_m2(seen)
     observed = np.minimum(seen_m2 / np.where(field_m2 > 1e-6, field_m2, np.nan), 1)
     known = np.where(observed >= MIN_OBSERVED, 1, np.nan)
-    weeds = plants[class_is_weed[plants.class_id]]
+    cells = by_blocks(lambda rows: grid.flat_cells(plants.xy_m[rows]), len(plants))
+    class_id = plants.class_id if is_counted is None else np.where(is_counted, plants.class_id, len(species))
+    counts = {name: grid.total_in(cells[class_id == number]) for number, name in enumerate(species)}
+    weeds = np.flatnonzero(np.append(class_is_weed, False)[class_id])
     green_cover = np.minimum(
         grid.total(green.xy_m, green_m2(green)) / np.where(np.isnan(observed), np.nan, field_m2), 1
     )
@@ -58,8 +66,8 @@ def measure_density(
         field_m2=field_m2,
         counted_m2=np.where(np.isnan(observed), 0, seen_m2 * known),
         observed=observed,
-        weeds_per_m2=grid.total(weeds.xy_m) / (seen_m2 * known),
-        weed_cover=np.minimum(grid.total(weeds.xy_m, weeds.cover_m2) / (seen_m2 * known), 1),
+        weeds_per_m2=grid.total_in(cells[weeds]) / (seen_m2 * known),
+        weed_cover=np.minimum(grid.total_in(cells[weeds], plants.cover_m2[weeds]) / (seen_m2 * known), 1),
         unexplained_cover=np.where(green_cover > 0, green_cover, 0 * known),
-        counts={name: grid.total(plants.xy_m[plants.class_id == i]) * known for i, name in enumerate(species)},
+        counts={name: count * known for name, count in counts.items()},
     )

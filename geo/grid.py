@@ -30,12 +30,20 @@ class Grid:
 
     def cells_of(self, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the row and column of each point. A point outside the grid takes the nearest cell."""
-        rows, columns = (self.north_m - xy_m[:, 1]) // self.cell_m, (xy_m[:, 0] - self.west_m) // self.cell_m
+        rows, columns = (self.north_m - xy_m[:, 1]) / self.cell_m, (xy_m[:, 0] - self.west_m) / self.cell_m
         return rows.astype(int).clip(0, self.shape[0] - 1), columns.astype(int).clip(0, self.shape[1] - 1)
+
+    def flat_cells(self, xy_m: np.ndarray) -> np.ndarray:
+        """Returns each point's index in the flattened raster."""
+        rows, columns = self.cells_of(xy_m)
+        return rows * self.shape[1] + columns
 
     def total(self, xy_m: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """Returns a raster of the number of points in each cell, or of the sum of their weights."""
-        cells = np.ravel_multi_index(self.cells_of(xy_m), self.shape)
+        return self.total_in(self.flat_cells(xy_m), weights)
+
+    def total_in(self, cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Does the same for points whose flat cells are known."""
         return np.bincount(cells, weights, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def squares(self, rows: np.ndarray, columns: np.ndarray, cells_a_side: int = 1) -> np.ndarray:

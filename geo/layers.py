@@ -4,11 +4,13 @@ from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import rasterio
 import shapely
 
 from weedscout.files import atomic_write_buffer
 from weedscout.geo.density import Density
+from weedscout.geo.formats.geojson import Outlines, write_polygons
 from weedscout.geo.grid import Grid
 from weedscout.geo.projection import MapFrame
 from weedscout.geo.spraying import lattice
@@ -19,10 +21,19 @@ NODATA = -9999.0
 
 
 def write_density_cells(path: Path, density: Density, map_frame: MapFrame) -> None:
-    _write_geojson(path, density_cells(density, map_frame))
+    rings = _cell_rings(density, map_frame)
+    write_polygons(path, Outlines.of_rings(rings), _cell_columns(density), DECIMALS)
 
 
 def density_cells(density: Density, map_frame: MapFrame) -> gpd.GeoDataFrame:
+    columns = {
+        name: pd.arrays.IntegerArray(column.data, column.mask) if isinstance(column, np.ma.MaskedArray) else column
+        for name, column in _cell_columns(density).items()
+    }
+    return gpd.GeoDataFrame(columns, geometry=shapely.polygons(_cell_rings(density, map_frame)), crs=4326)
+
+
+def _cell_columns(density: Density) -> dict[str, np.ndarray]:
     cells = np.nonzero(np.isfinite(density.observed))
     columns = {
         "weeds_per_m2": density.weeds_per_m2[cells].round(4),
@@ -31,12 +42,20 @@ def density_cells(density: Density, map_frame: MapFrame) -> gpd.GeoDataFrame:
         "observed": np.floor(density.observed[cells] * 1000 + 1e-6) / 1000,  # 0.8996 must not read as 0.9
         "field_m2": density.field_m2[cells].round(4),
     }
-    layer = gpd.GeoDataFrame(
-        columns, geometry=map_frame.shape_to_lon_lat(density.grid.squares(cells[0], cells[1])), crs=4326
-    )
     for name, count in density.counts.items():
-        layer[f"count_{name}"] = count[cells]
-    return layer.astype({f"count_{name}": "Int32" for name in density.counts})
+        columns[f"count_{name}"] = np.ma.array(np.nan_to_num(count[cells]), np.int32, mask=np.isnan(count[cells]))
+    return columns
+
+
+def _cell_rings(density: Density, map_frame: MapFrame) -> np.ndarray:
+    """Returns each cell's closed ring in longitude and latitude. A corner that cells share is projected only once."""
+    rows, columns = np.nonzero(np.isfinite(density.observed))
+    across = density.grid.shape[1] + 1
+    corner = (rows * across + columns)[:, None] + [across + 1, 1, 0, across, across + 1]
+    lon_lat = np.empty(((density.grid.shape[0] + 1) * across, 2))
+    used = np.flatnonzero(np.bincount(corner.ravel()))
+    lon_lat[used] = map_frame.to_lon_lat(np.column_stack(density.grid.transform @ np.divmod(used, across)[::-1]))
+    return lon_lat.take(corner, axis=0)
 
 
 def write_density_raster(path: Path, density: Density, map_frame: MapFrame) -> None:
@@ -60,18 +79,6 @@ def write_raster(path: Path, bands: dict[str, np.ndarray], grid: Grid, map_frame
         file.descriptions = tuple(bands)
 
 
-def write_plants(path: Path, xy_m: np.ndarray, columns: dict[str, np.ndarray], map_frame: MapFrame) -> None:
-    layer = gpd.GeoDataFrame(columns, geometry=shapely.points(map_frame.to_lon_lat(xy_m)), crs=4326)
-    with atomic_write_buffer(path) as buffer:
-        # The older version opens without a warning in the GDAL that long-term QGIS releases carry.
-        layer.to_file(buffer, "GPKG", layer="plants", geometry_type="Point", dataset_options={"VERSION": "1.2"})
-
-
 def write_prescription(path: Path, zones: Zones, area_m2: np.ndarray) -> None:
     columns = {"rate_l_ha": zones.rate_l_ha, "area_ha": (area_m2 / 1e4).round(7)}
-    _write_geojson(path, gpd.GeoDataFrame(columns, geometry=zones.polygons, crs=4326), lattice.DECIMALS)
-
-
-def _write_geojson(path: Path, layer: gpd.GeoDataFrame, decimals: int = DECIMALS) -> None:
-    with atomic_write_buffer(path) as buffer:
-        layer.to_file(buffer, driver="GeoJSON", layer=path.stem, RFC7946="YES", COORDINATE_PRECISION=decimals)
+    write_polygons(path, Outlines.of(zones.polygons), columns, lattice.DECIMALS)

@@ -1,18 +1,18 @@
-"""Georeferences each frame's detections, and merges the duplicates from overlapping frames into one plant each."""
+"""Plants on the map, and georeferencing each frame's detections to place them there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Protocol, Self
 
 import numpy as np
-import shapely
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+from scipy.ndimage import map_coordinates
 
+from weedscout.geo.duplicates import Sightings, Vantages, distinct_rows
 from weedscout.geo.scene import Scene
+from weedscout.parallel import blocks, for_each
 
-MAX_DUPLICATE_DISTANCE_M = 0.3
+SCALE_NODES = 17  # along each side of a picture
+BLOCK_BOXES = 16_384
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,8 +68,25 @@ class Plants:
     def __len__(self) -> int:
         return len(self.xy_m)
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(**{column.name: getattr(self, column.name)[rows] for column in fields(self)})
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        if isinstance(rows, slice):
+            return type(self)(**{name: column[rows] for name, column in columns.items()})
+        numbers = np.flatnonzero(rows) if rows.dtype == bool else rows  # `take` is much quicker than indexing.
+        return type(self)(**{name: column.take(numbers, axis=0) for name, column in columns.items()})
+
+    def without_traits(self) -> Self:
+        return replace(self, traits=np.empty((len(self), 0), np.float16))
+
+    def some_and(self, rows: np.ndarray, more: Self) -> Self:
+        """Returns these rows and then `more`, without traits. Unlike `join`, it copies them only once."""
+        own, more, columns = self.without_traits(), more.without_traits(), {}
+        for name in (column.name for column in fields(self)):
+            source = getattr(own, name)
+            columns[name] = np.empty((len(rows) + len(more), *source.shape[1:]), source.dtype)
+            source.take(rows, axis=0, out=columns[name][: len(rows)], mode="clip")  # That mode needs no buffer.
+            columns[name][len(rows) :] = getattr(more, name)
+        return type(self)(**columns)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -93,7 +110,7 @@ class Plants:
 
     @property
     def size_m(self) -> np.ndarray:
-        return self.sides_m.max(axis=1)
+        return np.maximum(*self.sides_m.T)
 
     @property
     def radius_m(self) -> np.ndarray:
@@ -102,80 +119,61 @@ class Plants:
     @property
     def cover_m2(self) -> np.ndarray:
         """The ground that each plant covers, taken as the ellipse inside its box."""
-        return np.pi / 4 * self.sides_m.prod(axis=1)
+        return np.pi / 4 * np.multiply(*self.sides_m.T)
 
 
 def georeference(scene: Scene, views: Views, view: np.ndarray, boxes: Boxes) -> Plants:
     """Projects every box onto the ground. A plant that several frames show appears once for each."""
-    xyxy_px = boxes.xyxy_px
-    centre_px = (xyxy_px[:, :2] + xyxy_px[:, 2:]) / 2
     xy_m, sides_m = np.empty((len(view), 2)), np.empty((len(view), 2), np.float32)
-    for block in np.array_split(np.arange(len(view)), len(view) // 100_000 + 1):
-        frames, half_px = views.frames[view[block]], xyxy_px[block, 2:] - centre_px[block]
-        xy_m[block] = scene.to_ground(frames, centre_px[block])[:, :2]
-        for axis, along in enumerate(np.eye(2)):
-            edge_m = scene.to_ground(frames, centre_px[block] + half_px * along)[:, :2]
-            sides_m[block, axis] = 2 * np.linalg.norm(edge_m - xy_m[block], axis=1)
+
+    def place(rows: slice) -> None:
+        frames, xyxy_px = views.frames[view[rows]], boxes.xyxy_px[rows]
+        centre_px = (xyxy_px[:, :2] + xyxy_px[:, 2:]) / 2
+        xy_m[rows], half_px = scene.to_ground(frames, centre_px)[:, :2], xyxy_px[:, 2:] - centre_px
+        distinct, which = np.unique(frames, return_inverse=True)
+        if len(frames) > 2 * SCALE_NODES**2 * len(distinct):
+            sides_m[rows] = 2 * half_px * _interpolated_pixel_m(scene, distinct, which, centre_px)
+        else:
+            sides_m[rows] = 2 * _reach_m(scene, frames, centre_px, xy_m[rows], half_px)
+
+    for_each(place, blocks(len(view), BLOCK_BOXES))
     return Plants.unchecked(xy_m, sides_m, view, boxes)
+
+
+def _reach_m(scene: Scene, frames: np.ndarray, xy_px: np.ndarray, xy_m: np.ndarray, step_px: np.ndarray) -> np.ndarray:
+    """Returns the ground length of a step to the right, and of one downward, from pixels that lie at `xy_m`."""
+    ends_m = (scene.to_ground(frames, xy_px + step_px * along)[:, :2] for along in np.eye(2))
+    return np.column_stack([np.hypot(*(end_m - xy_m).T) for end_m in ends_m])
+
+
+def _interpolated_pixel_m(scene: Scene, frames: np.ndarray, which: np.ndarray, xy_px: np.ndarray) -> np.ndarray:
+    """Returns the ground width and height of pixels, from a grid over each frame. `which` indexes `frames`."""
+    step_px, shape = scene.whole_xyxy_px(frames)[:, 2:] / (SCALE_NODES - 1), (len(frames), SCALE_NODES, SCALE_NODES)
+    frame, column, row = np.indices(shape).reshape(3, -1)
+    node_px, node_frames = np.column_stack([column, row]) * step_px[frame], frames[frame]
+    pixel_m = _reach_m(scene, node_frames, node_px, scene.to_ground(node_frames, node_px)[:, :2], np.ones(2))
+    column, row = (xy_px / step_px.take(which, axis=0)).T.clip(0, SCALE_NODES - 1)
+    at = np.array([which * SCALE_NODES + column, row])
+    grids_m = (side_m.reshape(-1, SCALE_NODES) for side_m in pixel_m.T)
+    return np.column_stack([map_coordinates(grid_m, at, order=1, mode="nearest") for grid_m in grids_m])
 
 
 def deduplicate(
     scene: Scene, views: Views, sightings: Plants, is_weed: np.ndarray, same_plant_share: float = 0
 ) -> Plants:
-    """Returns one sighting of each plant. `sightings` must be in the order of their views.
-
-    Each piece of ground belongs to the view that shows it best. Near the seam between two views, a plant can fall on
-    both sides or on neither, so duplicates are paired there. A crop plant never replaces a weed, unless the two lie
-    within `same_plant_share` of the weed's size.
-    """
-    owner, coarseness, is_inside = _owners(scene, views, sightings)
-    sightings, owner, coarseness = sightings[is_inside], owner[is_inside], coarseness[is_inside]
-    view, size_m, is_weed = sightings.view, sightings.size_m, is_weed[is_inside]
-
-    a, b = KDTree(sightings.xy_m).query_pairs(MAX_DUPLICATE_DISTANCE_M, output_type="ndarray").T
-    apart_m = np.linalg.norm(sightings.xy_m[a] - sightings.xy_m[b], axis=1)
-    is_duplicate = (view[a] != view[b]) & (apart_m < 0.04 + 0.5 * np.maximum(size_m[a], size_m[b]))
-    is_duplicate &= np.maximum(size_m[a], size_m[b]) < 2.5 * np.minimum(
-        size_m[a], size_m[b]
-    )  # not a weed beside a crop
-    is_duplicate &= (owner[a] == view[a]) | (owner[a] == view[b]) | (owner[b] == view[a]) | (owner[b] == view[b])
-    nearest_first = np.flatnonzero(is_duplicate)[np.argsort(apart_m[is_duplicate], kind="stable")]
-    a, b = a[nearest_first], b[nearest_first]
-    firsts = [np.unique(one * len(views.frames) + view[other], return_index=True)[1] for one, other in ((a, b), (b, a))]
-    mutual = np.intersect1d(firsts[0], firsts[1])
-
-    graph = coo_array((np.ones(len(mutual)), (a[mutual], b[mutual])), shape=(len(sightings),) * 2)
-    _, plant = connected_components(graph, directed=False)
-    order = np.lexsort((coarseness, plant))
-    _, starts, sighted = np.unique(plant[order], return_index=True, return_counts=True)
-    best = order[starts]
-    from_best_m = np.linalg.norm(sightings.xy_m - sightings.xy_m[best[plant]], axis=1)
-    hidden = order[(is_weed & ~is_weed[best[plant]] & (from_best_m >= same_plant_share * size_m))[order]]
-    hidden = hidden[np.unique(plant[hidden], return_index=True)[1]]
-    return sightings[np.union1d(best[(sighted > 1) | (owner[best] == view[best])], hidden)]
+    """Returns one sighting of each plant. `sightings` must be in the order of their views."""
+    return sightings[rows_to_keep(scene, views, sightings, is_weed, same_plant_share)]
 
 
-def _owners(scene: Scene, views: Views, sightings: Plants) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns three arrays with a row for each sighting.
-
-    They are the view that best shows its ground, the size of a pixel there in its own view, and whether it lies inside
-    its own view's outline.
-    """
-    position_m, clearance_m = scene.poses.position_m[views.frames], scene.clearance_m(views.frames)
-    # A view without tie points counts as three times as coarse, so that views with them are preferred.
-    per_metre = np.where(views.is_tied, 1, 3) / scene.focal_px(views.frames)
-
-    def coarseness(view: np.ndarray, xy_m: np.ndarray) -> np.ndarray:
-        range_m2 = ((xy_m - position_m[view, :2]) ** 2).sum(axis=-1) + clearance_m[view] ** 2
-        return range_m2 / clearance_m[view] * per_metre[view]
-
-    owner, is_inside = sightings.view.copy(), np.zeros(len(sightings), bool)
-    shapely.prepare(views.outlines)
-    tree, edges = shapely.STRtree(views.outlines), np.searchsorted(sightings.view, np.arange(len(views.frames) + 1))
-    for view in np.flatnonzero(np.diff(edges)):
-        rows, rivals = slice(edges[view], edges[view + 1]), np.union1d(tree.query(views.outlines[view]), view)[:, None]
-        xy_m = sightings.xy_m[rows]
-        shows = shapely.contains_xy(views.outlines[rivals], *xy_m.T)
-        owner[rows] = rivals[np.where(shows, coarseness(rivals, xy_m), np.inf).argmin(axis=0), 0]
-        is_inside[rows] = shows[rivals[:, 0] == view][0]
-    return owner, coarseness(sightings.view, sightings.xy_m), is_inside
+def rows_to_keep(
+    scene: Scene, views: Views, sightings: Plants, is_weed: np.ndarray, same_plant_share: float = 0
+) -> np.ndarray:
+    vantages = Vantages(
+        outlines=views.outlines,
+        position_m=scene.poses.position_m[views.frames],
+        clearance_m=scene.clearance_m(views.frames),
+        # A view without tie points counts as three times as coarse, so that views with them are preferred.
+        pixel_per_m=np.where(views.is_tied, 1, 3) / scene.focal_px(views.frames),
+    )
+    seen = Sightings(xy_m=sightings.xy_m, size_m=sightings.size_m, view=sightings.view, is_weed=is_weed)
+    return distinct_rows(vantages, seen, same_plant_share)

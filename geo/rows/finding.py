@@ -13,8 +13,7 @@ from weedscout.geo.rows.tiles import Tiles
 from weedscout.geo.rows.tracing import trace
 from weedscout.geo.rows.trust import local_spacing_m, sown_rows, trusted_cells
 from weedscout.geo.rows.types import NO_HINT, RowHint, Rows, Stand
-
-BLOCK_PLANTS = 50_000
+from weedscout.parallel import blocks, for_each
 
 
 def find_rows(stands: Sequence[Stand], known: Sequence[Rows] = (), hint: RowHint = NO_HINT) -> list[Rows]:
@@ -46,9 +45,13 @@ def _rows_of(stand: Stand, tiles: Tiles, patterns: Patterns) -> Rows:
 
     segment, offset_m = np.zeros(len(tiles.plant), int), np.full(len(tiles.plant), np.nan)
     plants = np.flatnonzero(np.isin(tiles.tile, segments.tile))
-    for block in np.array_split(plants, len(plants) // BLOCK_PLANTS + 1):
-        tile = tiles.tile[block]
-        segment[block], offset_m[block] = segments.nearest(tile, *frames.to_frame(tile, tiles.xy_m[block]))
+
+    def measure(rows: slice) -> None:
+        tile, block = tiles.tile[plants[rows]], plants[rows]
+        place = frames.to_frame(tile, tiles.xy_m.take(block, axis=0))
+        segment[block], offset_m[block] = segments.nearest(tile, *place)
+
+    for_each(measure, blocks(len(plants)))
     is_trusted = trusted_cells(frames, segments, segment, offset_m)
     kept = np.flatnonzero(is_trusted.ravel()[tiles.cell])
     if not len(kept):
@@ -57,7 +60,7 @@ def _rows_of(stand: Stand, tiles: Tiles, patterns: Patterns) -> Rows:
     spacing_m, found = local_spacing_m(frames, segments), _outline(tiles, is_trusted)
     per_plant = np.full((2, len(stand.xy_m)), np.nan)
     per_plant[:, tiles.plant[kept]] = offset_m[kept], spacing_m[tiles.tile[kept]]
-    common_m, common_deg = _commonest(frames, segments, np.unique(tiles.tile[kept]), spacing_m)
+    common_m, common_deg = _commonest(frames, segments, np.flatnonzero(np.bincount(tiles.tile[kept])), spacing_m)
     return Rows(
         offset_m=per_plant[0],
         local_spacing_m=per_plant[1],

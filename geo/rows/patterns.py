@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from weedscout.geo.rows.spectra import BEARINGS_RAD, Combs, whitened_power
 from weedscout.geo.rows.tiles import Tiles
 from weedscout.geo.rows.types import NO_HINT, RowHint
+from weedscout.parallel import in_parallel
 
 FALSE_ALARM_RATE = 1e-3  # for a whole search, whatever its area
 BLOCK_SIDE_TILES = 4
@@ -37,16 +39,16 @@ def find_patterns(stands: Sequence[Tiles], hint: RowHint = NO_HINT) -> list[Patt
     found = [Patterns(bearing_rad=np.full(len(t), np.nan), period_m=np.full(len(t), np.nan)) for t in stands]
     groups = list(_groups(stands))
     tests = sum(2 + sum(len(tile) for _, tile in group) for group in groups)
-    combs = None
-    for group in groups:
-        side_m = max(float(stands[stand].sides_m.max()) for stand, _ in group)
-        if combs is None or combs.span_m != side_m:
-            combs = Combs.for_tiles(side_m)
+    combs_for = cache(Combs.for_tiles)
+
+    def search(group: Group) -> tuple[np.ndarray, np.ndarray]:
+        combs = combs_for(max(float(stands[stand].sides_m.max()) for stand, _ in group))
         power = np.concatenate([whitened_power(stands[stand], tile, combs.span_m) for stand, tile in group])
         if hint == NO_HINT:
-            bearing_rad, period_m = _choose(power, combs, np.log(tests / FALSE_ALARM_RATE))
-        else:
-            bearing_rad, period_m = _as_hinted(power, combs, hint)
+            return _choose(power, combs, np.log(tests / FALSE_ALARM_RATE))
+        return _as_hinted(power, combs, hint)
+
+    for group, (bearing_rad, period_m) in zip(groups, in_parallel(search, groups), strict=True):
         start = 0
         for stand, tile in group:
             found[stand].bearing_rad[tile] = bearing_rad[start : start + len(tile)]
@@ -84,7 +86,7 @@ def _choose(power: np.ndarray, combs: Combs, log_threshold: float) -> tuple[np.n
     # Without rows each of these likelihood ratios has a mean of 1.
     # By Markov's inequality, its chance of exceeding x is at most 1/x.
     pooled = log_ratio.sum(axis=0)
-    all_alike = np.logaddexp.reduce(pooled, axis=None) - np.log(pooled.size)
+    all_alike = pooled.max() + np.log(np.exp(pooled - pooled.max()).mean())
     same_spacing = np.logaddexp.reduce(np.log(ratio.mean(axis=1)).sum(axis=0)) - np.log(len(combs.spacing_m))
     best_alone = np.log(ratio.mean(axis=(1, 2)).max())
     if max(all_alike, same_spacing, best_alone) < log_threshold:

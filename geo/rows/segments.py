@@ -79,11 +79,17 @@ class Segments:
     def join(cls, parts: list[Self]) -> Self:
         return cls(**{c.name: np.concatenate([getattr(part, c.name) for part in parts]) for c in fields(cls)})
 
+    @cached_property
+    def _first_of_tile(self) -> np.ndarray:
+        return np.searchsorted(self.tile, np.arange(self.tile[-1] + 2))
+
     def nearest(self, tile: np.ndarray, knot: np.ndarray, across_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the segment nearest to each point, and the distance to it. Every tile given must have segments."""
-        first = np.searchsorted(self.tile, np.arange(self.tile[-1] + 2))
+        first = self._first_of_tile
         low, high = first[tile], first[tile + 1] - 1
-        for _ in range(int(np.diff(first).max()).bit_length()):  # a binary search, for the first one to the right
+        for _ in range(
+            int((high - low).max(initial=0) + 1).bit_length()
+        ):  # a binary search, for the first one to the right
             middle = (low + high) // 2
             is_left = interpolate(self.across_m, middle, knot) < across_m
             low, high = np.where(is_left, np.minimum(middle + 1, high), low), np.where(is_left, high, middle)

@@ -6,9 +6,9 @@ from typing import Self
 import cv2
 import numpy as np
 import scipy.fft
-import shapely
 from scipy.ndimage import uniform_filter1d
 
+from weedscout.geo.points import are_inside
 from weedscout.geo.rows.tiles import MIN_SIDE_M, Tiles
 
 MIN_SPACING_M = 0.11
@@ -18,6 +18,7 @@ BEARINGS_RAD = np.radians(np.arange(180))
 RASTER_PX = 96
 PADDED_PX = 2 * RASTER_PX
 CYCLES = np.arange(2, 0.85 * RASTER_PX) / 2  # the frequencies that are sampled, in cycles across the raster
+SPECTRUM_COLUMNS = int(2 * CYCLES[-1]) + 1  # as many as those frequencies reach
 ROW_WIDTH_M = 0.03  # the standard deviation of the plants about a typical row
 SIGNAL_GAIN = 0.8  # It must be below 1, or the likelihood ratio would have no finite mean.
 
@@ -72,7 +73,7 @@ def _polar_index() -> np.ndarray:
     """Returns where each bearing's frequencies lie in a flattened half spectrum. They run across the rows."""
     east, north = np.outer(np.cos(BEARINGS_RAD), 2 * CYCLES), np.outer(-np.sin(BEARINGS_RAD), 2 * CYCLES)
     north = np.where(east < 0, -north, north)
-    return np.rint(north).astype(int) % PADDED_PX * (PADDED_PX // 2 + 1) + np.rint(np.abs(east)).astype(int)
+    return np.rint(north).astype(int) % PADDED_PX * SPECTRUM_COLUMNS + np.rint(np.abs(east)).astype(int)
 
 
 POLAR_INDEX = _polar_index()
@@ -94,8 +95,9 @@ def whitened_power(tiles: Tiles, tile: np.ndarray, span_m: float) -> np.ndarray:
     mean = raster.sum(axis=(1, 2)) / np.maximum(searched.sum(axis=(1, 2)), 1)
     raster -= mean[:, None, None] * searched  # Otherwise the ground's own edges would look like lines.
 
-    spectrum = scipy.fft.fft(scipy.fft.rfft(raster, PADDED_PX, axis=2), PADDED_PX, axis=1)
-    power = np.abs(spectrum.reshape(len(tile), -1).take(POLAR_INDEX, axis=1)) ** 2
+    across = scipy.fft.rfft(raster, PADDED_PX, axis=2)[..., :SPECTRUM_COLUMNS]
+    magnitude = np.abs(scipy.fft.fft(across, PADDED_PX, axis=1))
+    power = np.square(magnitude.reshape(len(tile), -1).take(POLAR_INDEX, axis=1))
     sample = np.sort(power[:, ::4].transpose(0, 2, 1), axis=2)
     ring_noise = uniform_filter1d(sample[..., sample.shape[2] // 2], 5, axis=1) / np.log(2)
     shot_noise = np.bincount(owner, tiles.weight[plant] ** 2, len(tile))
@@ -106,9 +108,9 @@ def _searched(tiles: Tiles, tile: np.ndarray, size_px: np.ndarray) -> np.ndarray
     """Returns, for each tile, the share of each pixel that lies on the stand's ground."""
     searched = np.ones((len(tile), size_px[1], size_px[0]), np.float32)
     corner_m = tiles.centre_m(tile) - tiles.sides_m / 2
-    boxes = shapely.box(*(corner_m + 0.01).T, *(corner_m + tiles.sides_m - 0.01).T)
     east_m, north_m = np.outer(tiles.sides_m, (np.arange(24) + 0.5) / 24)
-    for i in np.flatnonzero(~shapely.contains_properly(tiles.ground, boxes)):
-        coarse = shapely.contains_xy(tiles.ground, corner_m[i, 0] + east_m, corner_m[i, 1] + north_m[:, None])
-        searched[i] = cv2.resize(coarse.astype(np.float32), size_px.tolist())
+    if len(cut := np.flatnonzero(~tiles.is_on_ground[tile])):
+        points_m = corner_m[cut, None, None] + np.dstack(np.meshgrid(east_m, north_m))
+        is_inside = are_inside(tiles.ground, points_m.reshape(-1, 2)).reshape(points_m.shape[:3])
+        searched[cut] = [cv2.resize(coarse, size_px.tolist()) for coarse in is_inside.astype(np.float32)]
     return searched

@@ -8,11 +8,13 @@ import numpy as np
 import shapely
 
 from weedscout.geo.rows.types import Stand
+from weedscout.parallel import by_blocks
 
 PLANTS_PER_TILE = 200
 MIN_SIDE_M = 4.0  # This holds three of the most widely spaced rows.
 MAX_SIDE_M = 8.0
 CELLS_PER_SIDE = 4  # rows are trusted or not cell by cell
+PLACE_BITS = 17
 BORDER_M = 0.5  # a plant that the edge cuts may have its centre outside the ground
 
 
@@ -24,6 +26,7 @@ class Tiles:
     sides_m: np.ndarray  # (2,), of one tile
     shape: tuple[int, int]  # tiles northward and eastward
     ground: shapely.Geometry
+    is_on_ground: np.ndarray  # (tiles,), whether all of it was searched
     plant: np.ndarray  # (n,), the index in the stand
     xy_m: np.ndarray  # (n, 2)
     weight: np.ndarray  # (n,), 0 to 1, where 1 counts as one full observation
@@ -34,25 +37,26 @@ class Tiles:
         """Lays a grid over a stand whose ground has some area."""
         origin_m, corner_m = np.reshape(stand.ground.bounds, (2, 2))
         extent_m, xy_m = corner_m - origin_m, stand.xy_m - origin_m
-        plant = np.flatnonzero(((xy_m > -BORDER_M) & (xy_m < extent_m + BORDER_M)).all(axis=1))
-        counts = np.maximum(np.ceil(extent_m / _side_m(xy_m[plant], stand.ground.area) - 0.25), 1).astype(int)
+        is_near = (xy_m > -BORDER_M) & (xy_m < extent_m + BORDER_M)
+        xy_m = xy_m.take(plant := np.flatnonzero(is_near[:, 0] & is_near[:, 1]), axis=0)
+        counts = np.maximum(np.ceil(extent_m / _side_m(xy_m, stand.ground.area) - 0.25), 1).astype(int)
         sides_m = extent_m / counts
-        column, line = np.clip(xy_m[plant] / sides_m * CELLS_PER_SIDE, 0, counts * CELLS_PER_SIDE - 1).astype(int).T
-        cell = line * counts[0] * CELLS_PER_SIDE + column
-        # Sorting by position too makes every later sum independent of the order in which the plants came.
-        order = np.argsort(xy_m[plant, 0] + 1j * xy_m[plant, 1])
-        order = order[np.argsort(cell[order], kind="stable")]
-        plant, cell = plant[order], cell[order]
+        key = by_blocks(lambda rows: _sort_key(xy_m[rows], sides_m, counts), len(xy_m))
+        order = np.argsort(key)
+        plant, xy_m, cell = plant[order], xy_m.take(order, axis=0), key[order] >> 2 * PLACE_BITS
         ground = shapely.transform(stand.ground, lambda points_m: points_m - origin_m)
         shapely.prepare(ground)
+        corner_m = np.column_stack(np.divmod(np.arange(counts.prod()), counts[0])[::-1]) * sides_m
+        boxes = shapely.box(*(corner_m + 0.01).T, *(corner_m + sides_m - 0.01).T)
         return cls(
             origin_m=origin_m,
             sides_m=sides_m,
             shape=(int(counts[1]), int(counts[0])),
             ground=ground,
+            is_on_ground=shapely.contains_properly(ground, boxes),
             plant=plant,
-            xy_m=xy_m[plant],
-            weight=_normalise_weights(xy_m[plant], weight[plant], cell),
+            xy_m=xy_m,
+            weight=_normalise_weights(xy_m, weight[plant], cell),
             cell=cell,
         )
 
@@ -101,9 +105,20 @@ class Tiles:
         return np.repeat(np.arange(len(tile)), counts.sum(axis=1)), plant
 
 
+def _sort_key(xy_m: np.ndarray, sides_m: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Returns each plant's cell, followed by the bits of its place in that cell.
+
+    Sorting by place too makes every later sum independent of the order in which the plants came.
+    """
+    cells, steps = counts * CELLS_PER_SIDE, (2**PLACE_BITS * CELLS_PER_SIDE / sides_m)
+    east, north = (np.floor(axis_m * step).astype(np.int64) for axis_m, step in zip(xy_m.T, steps, strict=True))
+    cell = (north >> PLACE_BITS).clip(0, cells[1] - 1) * cells[0] + (east >> PLACE_BITS).clip(0, cells[0] - 1)
+    return (cell << PLACE_BITS | east % 2**PLACE_BITS) << PLACE_BITS | north % 2**PLACE_BITS
+
+
 def _side_m(xy_m: np.ndarray, area_m2: float) -> float:
     """Chooses the side of a tile from the density of plants, leaving out bare ground."""
-    column, line = ((xy_m + BORDER_M) // MAX_SIDE_M).astype(int).T
+    column, line = ((xy_m + BORDER_M) / MAX_SIDE_M).astype(int).T
     occupied_m2 = np.count_nonzero(np.bincount(line * (column.max(initial=0) + 1) + column)) * MAX_SIDE_M**2
     side_m = np.sqrt(PLANTS_PER_TILE * min(area_m2, occupied_m2) / max(len(xy_m), 1))
     return float(np.clip(side_m, MIN_SIDE_M, MAX_SIDE_M))
@@ -114,7 +129,7 @@ def _normalise_weights(xy_m: np.ndarray, weight: np.ndarray, cell: np.ndarray) -
     if not weight.any():
         return np.zeros(len(weight))
     scaled = np.minimum(weight / np.quantile(weight[weight > 0], 0.9), 1)
-    column, line = ((xy_m + BORDER_M) // 0.2).astype(int).T
+    column, line = ((xy_m + BORDER_M) / 0.2).astype(int).T
     clump = np.unique(line * (column.max() + 1) + column, return_inverse=True)[1]
     for place, least_limit in (clump, 1.5), (cell, 6.0):
         total = np.bincount(place, scaled)

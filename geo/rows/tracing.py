@@ -7,18 +7,21 @@ are in bins, of which a period has a fixed number, so that tiles of any spacing 
 from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import convolve1d, gaussian_filter1d, maximum_filter1d
+from scipy.ndimage import convolve1d, maximum_filter1d
 
 from weedscout.geo.rows.segments import KNOTS, MARGIN_CELLS, Frames, Segments, interpolate
 from weedscout.geo.rows.viterbi import BINS_PER_PERIOD, MIN_GAP_BINS, follow_shifts, place_rows
+from weedscout.parallel import in_parallel
 
 BATCH_PLANTS = 30_000
 WIDTHS_BINS = np.array([0.9, 1.7, 3.0])
 MIN_CROP_SHARE, MAX_CROP_SHARE = 0.1, 0.8
 REACH_BINS = 9  # no plant farther than this from a row is its crop
 MAX_SHIFT_BINS = 10
+NEARBY_KERNEL = BINS_PER_PERIOD * cv2.getGaussianKernel(3 * BINS_PER_PERIOD + 1, 0.6 * BINS_PER_PERIOD)
 MIN_LEAD = 2.0  # the log-likelihood by which a tile's rows must beat the best others
 FAINT_CROP_SHARE, MIN_LEAD_OF_FAINT_ROWS = 0.35, 8.0  # among many weeds, some always fall in lines
 SLOPE_SD = 0.03
@@ -90,7 +93,7 @@ def trace(frames: Frames, period_m: np.ndarray) -> Segments | None:
         return None
     load = np.maximum(np.bincount(frames.tiles.tile, minlength=len(period_m))[tile], 100).cumsum()
     batches = np.split(tile, np.flatnonzero(np.diff(load // BATCH_PLANTS)) + 1)
-    segments = Segments.join([_trace_batch(frames, batch, period_m[batch]) for batch in batches])
+    segments = Segments.join(list(in_parallel(lambda batch: _trace_batch(frames, batch, period_m[batch]), batches)))
     return segments if len(segments) else None
 
 
@@ -149,7 +152,7 @@ def _evidence(
     gain = np.log1p(np.reshape(row_share, (-1, 1)) * odds).astype(np.float32)
     around = sliding_window_view(np.pad(profile, [(0, 0), (REACH_BINS, REACH_BINS)]), gain.shape[1], axis=1)
     # A row is expected to hold its share of the plants nearby, so a dense patch of weeds is no evidence of a row.
-    nearby = gaussian_filter1d(profile, 0.6 * BINS_PER_PERIOD, axis=1, truncate=2.5) * BINS_PER_PERIOD
+    nearby = cv2.sepFilter2D(profile, -1, NEARBY_KERNEL, np.ones(1), borderType=cv2.BORDER_REFLECT)
     return np.einsum("wbk,wk->wb", around, gain) - (row_share * crop_share).astype(np.float32)[:, None] * nearby
 
 

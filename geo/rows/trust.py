@@ -8,6 +8,7 @@ from weedscout.geo.rows.spectra import MAX_SPACING_M
 from weedscout.geo.rows.tiles import CELLS_PER_SIDE, Tiles
 from weedscout.geo.rows.tracing import crop_odds
 from weedscout.geo.rows.viterbi import BINS_PER_PERIOD
+from weedscout.parallel import by_blocks
 
 # These three are log-likelihood ratios.
 EMPTY_ROW = -3.0
@@ -100,17 +101,20 @@ def _per_cell(per_tile: np.ndarray) -> np.ndarray:
 
 def _cell_evidence(tiles: Tiles, segments: Segments, segment: np.ndarray, offset_m: np.ndarray) -> np.ndarray:
     """Returns each cell's log-likelihood ratio of the traced rows against plants that ignore them."""
-    has_row = np.isfinite(offset_m)
-    segment, cell, weight = segment[has_row], tiles.cell[has_row], tiles.weight[has_row]
     cells = tiles.cell_shape[0] * tiles.cell_shape[1]
-    total = np.bincount(cell, weight, cells)
+    has_row = np.isfinite(offset_m)
+    total = np.bincount(tiles.cell, tiles.weight * has_row, cells)
     # In a cell with more plants than most, the extra ones are taken to be weeds.
-    share = segments.crop_share[segment] * np.minimum(
-        np.median(total[np.unique(cell)]) / np.maximum(total[cell], 1e-9), 1
-    )
-    bin_m = segments.period_m[segment] / BINS_PER_PERIOD
-    odds = crop_odds(offset_m[has_row] / bin_m, segments.width_m[segment] / bin_m, share)
-    return np.bincount(cell, weight * np.log((1 - share) * (1 + odds)), cells).reshape(tiles.cell_shape)
+    usual = np.median(total[np.bincount(tiles.cell, has_row, cells) > 0])
+    thinning = np.minimum(usual / np.maximum(total, 1e-9), 1)
+
+    def evidence(rows: slice) -> np.ndarray:
+        own = segment[rows]
+        share, bin_m = segments.crop_share[own] * thinning[tiles.cell[rows]], segments.period_m[own] / BINS_PER_PERIOD
+        odds = crop_odds(offset_m[rows] / bin_m, segments.width_m[own] / bin_m, share)
+        return np.where(has_row[rows], tiles.weight[rows] * np.log((1 - share) * (1 + odds)), 0)
+
+    return np.bincount(tiles.cell, by_blocks(evidence, len(segment)), cells).reshape(tiles.cell_shape)
 
 
 def _meets_other_rows(bearing_rad: np.ndarray, has_rows: np.ndarray) -> np.ndarray:

@@ -3,7 +3,10 @@
 import cv2
 import numpy as np
 
-SPANS_AT_ONCE = 100_000
+from weedscout.parallel import blocks, by_blocks
+
+SPANS_AT_ONCE = 30_000
+BAND_CELLS = 1_000_000
 
 
 def paint(
@@ -15,15 +18,14 @@ def paint(
     covers one span of cells in each of its rows. Recording only where spans end makes the work grow with a patch's
     height, not its area.
     """
-    ends = np.zeros(shape, np.min_scalar_type(shape[1]))
     sine, cosine = np.sin(np.radians(heading_deg or 0)), np.cos(np.radians(heading_deg or 0))
     reach = along if heading_deg is None else along * abs(cosine) + across * abs(sine)
-    top = np.floor(columns_rows[:, 1] - reach).clip(0, shape[0]).astype(np.int32)
-    heights = np.floor(columns_rows[:, 1] + reach + 1).clip(0, shape[0]).astype(np.int32) - top
-    for block in np.array_split(np.arange(len(top)), int(heights.sum()) // SPANS_AT_ONCE + 1):
-        patch = np.repeat(block, heights[block])
-        row = np.arange(len(patch)) + np.repeat(top[block] + heights[block] - np.cumsum(heights[block]), heights[block])
-        column, south = columns_rows[patch, 0], row + 0.5 - columns_rows[patch, 1]
+    (columns, rows), width = np.ascontiguousarray(columns_rows.T), shape[1]
+    tops, bottoms = (np.floor(row).clip(0, shape[0]).astype(np.int32) for row in (rows - reach, rows + reach + 1))
+
+    def spans(patch: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the first column of each patch in a row, and the column after its last."""
+        column, south = columns[patch], row + 0.5 - rows[patch]
         if heading_deg is None:
             half = np.sqrt(np.maximum(along[patch] ** 2 - np.maximum(np.abs(south) - 0.5, 0) ** 2, 0))
             west, east = -half, half
@@ -31,11 +33,27 @@ def paint(
             # The rectangle is where two bands cross, one along the heading and one across it.
             bands = _band(south, along[patch], sine, -cosine), _band(south, across[patch], cosine, sine)
             west, east = np.maximum(bands[0][0], bands[1][0]), np.minimum(bands[0][1], bands[1][1])
-        first, end = np.floor(column + west).clip(0, shape[1]), np.floor(column + east + 1).clip(0, shape[1])
-        shown = first < end
-        starts = row[shown] * shape[1] + first[shown].astype(np.int64)
-        np.maximum.at(ends.ravel(), starts, end[shown].astype(ends.dtype))
-    return np.maximum.accumulate(ends, axis=1, out=ends) > np.arange(shape[1], dtype=ends.dtype)
+        return (column + west).clip(0, width).astype(np.intp), (column + east + 1).clip(0, width).astype(np.intp)
+
+    def paint_rows(part: slice) -> np.ndarray:
+        near = np.flatnonzero((tops < part.stop) & (bottoms > part.start))
+        top = np.maximum(tops[near], part.start)
+        heights = np.minimum(bottoms[near], part.stop) - top
+        # It is stored column by column, with a spare one for empty spans, so that whole columns can be compared.
+        ends = np.zeros((width + 1, part.stop - part.start), np.min_scalar_type(width))
+        for block in np.array_split(np.arange(len(near)), int(heights.sum()) // SPANS_AT_ONCE + 1):
+            height = heights[block]
+            row = np.arange(height.sum()) + np.repeat(top[block] + height - np.cumsum(height), height)
+            first, end = spans(np.repeat(near[block], height), row)
+            np.maximum.at(ends.ravel(), first * ends.shape[1] + (row - part.start), end.astype(ends.dtype))
+        # A running maximum by doubling. It need only reach as far as the widest span.
+        step, widest = 1, 2 * np.hypot(along[near], across[near]).max(initial=0) + 3
+        while step < min(widest, width):
+            ends[step:] = np.maximum(ends[step:], ends[:-step])
+            step *= 2
+        return cv2.transpose((ends[:-1] > np.arange(width, dtype=ends.dtype)[:, None]).view(np.uint8)).view(bool)
+
+    return by_blocks(paint_rows, shape[0], BAND_CELLS // width + 1)
 
 
 def crowded(shape: tuple[int, int], columns_rows: np.ndarray, spread: float, least_per_cell: float) -> np.ndarray:
@@ -44,8 +62,8 @@ def crowded(shape: tuple[int, int], columns_rows: np.ndarray, spread: float, lea
     rim = int(3 * spread / step) + 1
     rows, columns = (side // step + 1 + 2 * rim for side in shape)
     counts = np.zeros(rows * columns, np.float32)
-    for block in np.array_split(columns_rows, len(columns_rows) // SPANS_AT_ONCE + 1):
-        column, row = np.floor(block / step + rim).astype(np.intp).T
+    for block in blocks(len(columns_rows)):
+        column, row = np.floor(columns_rows[block] / step + rim).astype(np.intp).T
         near = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         np.add.at(counts, row[near] * columns + column[near], np.float32(1))
     per_step = cv2.GaussianBlur(counts.reshape(rows, columns), (0, 0), spread / step, borderType=cv2.BORDER_CONSTANT)
@@ -69,18 +87,19 @@ def close_gaps(levels: np.ndarray, gap: np.ndarray) -> np.ndarray:
     rim = len(gap) // 2 + 1
     closed = cv2.morphologyEx(np.pad(levels, rim), cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim]
     # Between three patches, closing can leave a speck that touches none of them.
-    count, labels = cv2.connectedComponents(closed, connectivity=4)
-    is_real, patch = np.zeros(count, bool), np.asarray(labels, np.int32)
-    for patches, before in zip(patch, levels, strict=True):  # by rows, since indexing takes eight bytes a cell
-        is_real[patches[before > 0]] = True
-    for patches, after in zip(patch, closed, strict=True):
-        after *= is_real[patches]
+    is_filled = (closed > 0) & (levels == 0)
+    count, labels = cv2.connectedComponents(is_filled.view(np.uint8), connectivity=4)
+    is_beside = cv2.dilate(levels, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))).ravel()
+    filled, is_real = np.flatnonzero(is_filled), np.zeros(count, bool)
+    piece = np.asarray(labels, np.int32).ravel()[filled]
+    is_real[piece[is_beside[filled] > 0]] = True
+    closed[np.divmod(filled[~is_real[piece]], levels.shape[1])] = 0
     return closed
 
 
-def wide_parts(is_set: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """Returns the parts of a mask that the kernel `least` fits into (morphological opening)."""
-    return cv2.morphologyEx(is_set.view(np.uint8), cv2.MORPH_OPEN, least).view(bool)
+def wide_parts(levels: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Keeps, of a mask or of each level, the parts that the kernel `least` fits into (morphological opening)."""
+    return cv2.morphologyEx(levels.view(np.uint8), cv2.MORPH_OPEN, least).view(levels.dtype)
 
 
 def raise_slivers(levels: np.ndarray, top: int, width: float) -> np.ndarray:

@@ -9,13 +9,15 @@ import numpy as np
 import shapely
 
 from weedscout.errors import FieldError
+from weedscout.geo.points import distances_outside_m
 from weedscout.geo.projection import MapFrame
-from weedscout.geo.shapes import as_area, distance_outside_m
+from weedscout.geo.shapes import as_area
 from weedscout.geo.spraying.lattice import Lattice
 from weedscout.geo.spraying.patches import close_gaps, crowded, paint, raise_slivers, smallest_gap, wide_parts
 from weedscout.geo.spraying.sprayer import Sprayer
 from weedscout.geo.spraying.targets import Thresholds, even_limits, find_targets, levels_of
 from weedscout.geo.spraying.weed_map import WeedMap
+from weedscout.parallel import by_blocks
 
 FINEST_CELL_M, USUAL_CELL_M = 0.1, 0.25
 USUAL_CELLS, MAX_CELLS, MAX_SPANS = 16e6, 80e6, 40e6
@@ -144,10 +146,12 @@ class Prescriber:
         self.blank = blank_prescription(self.field, self.allowed, lattice, rules)
 
         weeds = weed_map.weeds
-        outside_m = distance_outside_m(self.allowed, weeds.xy_m + self.shift_m)
+        outside_m = distances_outside_m(self.allowed, weeds.xy_m + self.shift_m)
         self.is_allowed = outside_m == 0
         self.may_be_allowed = outside_m <= weeds.radius_m + np.maximum(weeds.error_m, weed_map.error_m)
-        self.columns_rows = lattice.columns_rows(weeds.xy_m + self.shift_m)
+        self.columns_rows = by_blocks(
+            lambda rows: lattice.columns_rows(weeds.xy_m[rows] + self.shift_m), len(outside_m)
+        )
         self.targets, self.target_per_m2 = self.find(rules.thresholds)
 
     def find(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
@@ -180,20 +184,23 @@ class Prescriber:
         section = self.rules.sprayer.section_m / self.blank.lattice.cell_m
         return replace(self.blank, levels=raise_slivers(self.closed(levels), top, section))
 
-    def among_weeds(self, rows: np.ndarray) -> np.ndarray:
-        """Returns a mask of the ground among weeds that stand close together.
+    def among_weeds(self, *nested: np.ndarray) -> np.ndarray:
+        """Takes sets of weeds, each within the one before. Returns how many of them stand close together in each cell.
 
-        It is empty if the user gave a buffer, since that is then the only margin.
+        It is all zero if the user gave a buffer, since that is then the only margin.
         """
         lattice = self.blank.lattice
+        counts = np.zeros(lattice.shape, np.uint8)
         if self.rules.buffer_m is not None:
-            rows = rows[:0]
+            return counts
         spread, least = PATCH_SPREAD_M / lattice.cell_m, PATCH_PER_M2 * lattice.cell_m**2
-        return wide_parts(crowded(lattice.shape, self.columns_rows[rows], spread, least), self._smallest_gap)
+        for rows in nested:
+            counts += crowded(lattice.shape, self.columns_rows.take(rows, axis=0), spread, least).view(np.uint8)
+        return wide_parts(counts, self._smallest_gap)
 
     def around_weeds(self, rows: np.ndarray, buffer_m: float | None) -> np.ndarray:
         weeds = self.weed_map.weeds
-        return self._paint(self.columns_rows[rows], weeds.radius_m[rows], weeds.error_m[rows], buffer_m)
+        return self._paint(self.columns_rows.take(rows, axis=0), weeds.radius_m[rows], weeds.error_m[rows], buffer_m)
 
     def closed(self, levels: np.ndarray) -> np.ndarray:
         return close_gaps(levels, self._smallest_gap) * self.blank.is_touched

@@ -57,4 +57,4 @@ class WeedMap:
     @cached_property
     def weed_cells(self) -> np.ndarray:
         """The flat index of each weed's cell in the density grid."""
-        return np.ravel_multi_index(self.grid.cells_of(self.weeds.xy_m), self.grid.shape).astype(np.int32)
+        return self.grid.flat_cells(self.weeds.xy_m).astype(np.int32)

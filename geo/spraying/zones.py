@@ -5,19 +5,21 @@ Their corners lie on whole nanodegrees, so the rounding in a file can neither br
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 
+import cv2
 import numpy as np
 import shapely
-from rasterio import features
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from weedscout.geo.shapes import polygons
 from weedscout.geo.spraying.lattice import Lattice
+from weedscout.geo.spraying.outlines import HIDDEN, Runs
 from weedscout.geo.spraying.prescription import ROUNDING_M, Prescription
+from weedscout.parallel import in_parallel
 
 RUNS_AT_ONCE = 40_000  # more are traced in blocks, since clipping time grows faster than a polygon's size
+# Where there are many blocks, the rim of the allowed ground has zones of its own, so only small ones need clipping.
+MANY_BLOCKS, RIM_CELLS = 8, 16
+IN_RIM = 128  # added to the level of a cell in the rim
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,29 +34,33 @@ class Zones:
 def trace_zones(prescription: Prescription, *, with_holes: bool = True, with_zeros: bool = True) -> Zones:
     """Returns a polygon for each patch of one rate. With `with_zeros`, they tile the field, exclusions included."""
     lattice = prescription.lattice
-    allowed, shapes, levels = _snapped(lattice.shape_to_offsets(prescription.allowed)), [], []
-    for rows, columns in _blocks(prescription.levels, slice(0, lattice.shape[0]), slice(0, lattice.shape[1])):
-        block = prescription.window(rows, columns)
+    allowed = _snapped(lattice.shape_to_offsets(prescription.allowed))
+    windows = list(_blocks(prescription.levels, slice(0, lattice.shape[0]), slice(0, lattice.shape[1])))
+    has_rim = len(windows) >= MANY_BLOCKS
+
+    def in_lon_lat(zones: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_area = shapely.area(zones) > 0
+        zones, level = zones[is_area], level[is_area]
+        if not with_holes:
+            zones, level = _without_holes(zones, level)
+        return shapely.orient_polygons(lattice.offsets_to_lon_lat(zones)), level
+
+    def trace_block(window: tuple[slice, slice]) -> tuple[np.ndarray, np.ndarray]:
+        block, corner = prescription.window(*window), lattice.to_offsets @ (window[1].start, window[0].start)
         is_shown = block.is_touched if with_zeros else block.is_touched & (block.levels > 0)
-        corner = lattice.to_offsets @ (columns.start, rows.start)
-        outlines, level, at_edge = _trace(block, is_shown, with_holes, corner)
+        outlines, level, at_edge = _trace(block, is_shown, corner, with_holes=with_holes, with_rim=has_rim)
         cut = shapely.intersection(outlines[at_edge], allowed, grid_size=1)
         parts, part_of = shapely.get_parts(cut, return_index=True)
-        shapes += [outlines[~at_edge], parts]
-        levels += [level[~at_edge], level[at_edge][part_of]]
+        return in_lon_lat(np.r_[outlines[~at_edge], parts], np.r_[level[~at_edge], level[at_edge][part_of]])
+
+    traced = list(in_parallel(trace_block, windows))
     if with_zeros and not prescription.allowed.equals(prescription.field):
         excluded = prescription.field.difference(prescription.allowed.buffer(ROUNDING_M, join_style="mitre"))
-        shapes.append(
-            polygons(shapely.intersection(_snapped(lattice.shape_to_offsets(excluded)), lattice.box, grid_size=1))
-        )
-        levels.append(np.zeros(len(shapes[-1]), np.uint8))
-    zones, level = np.concatenate(shapes), np.concatenate(levels)
-    zones, level = (values[shapely.area(zones) > 0] for values in (zones, level))
-    if not with_holes:
-        zones, level = _without_holes(zones, level)
+        parts = polygons(shapely.intersection(_snapped(lattice.shape_to_offsets(excluded)), lattice.box, grid_size=1))
+        traced.append(in_lon_lat(parts, np.zeros(len(parts), np.uint8)))
+    zones, level = map(np.concatenate, zip(*traced, strict=True))
     order = np.argsort(-level.astype(int), kind="stable")
-    zones = shapely.orient_polygons(lattice.offsets_to_lon_lat(zones[order]))
-    return Zones(zones, prescription.rates_l_ha[level[order]])
+    return Zones(zones[order], prescription.rates_l_ha[level[order]])
 
 
 def lon_lat_polygons(lattice: Lattice, area: shapely.Geometry, *, clipped: bool = False) -> np.ndarray:
@@ -83,50 +89,21 @@ def _blocks(levels: np.ndarray, rows: slice, columns: slice) -> Iterator[tuple[s
 
 
 def _trace(
-    block: Prescription, is_shown: np.ndarray, with_holes: bool, corner: tuple[float, float]
+    block: Prescription, is_shown: np.ndarray, corner: tuple[float, float], *, with_holes: bool, with_rim: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns polygons in offsets, their levels, and whether each reaches beyond the allowed ground."""
-    labels, level = _label(np.where(is_shown, block.levels, 255), with_holes)
-    found = list(features.shapes(labels, is_shown))
-    if not found:
+    if not is_shown.any():
         return np.empty(0, object), np.empty(0, np.uint8), np.empty(0, bool)
-    label = np.array([value for _, value in found], int)
-    rings = [ring for shape, _ in found for ring in shape["coordinates"]]
-    columns_rows = np.fromiter(chain.from_iterable(chain.from_iterable(rings)), float).reshape(-1, 2)
-    starts = np.cumsum([0, *map(len, rings)]), np.cumsum([0, *(len(shape["coordinates"]) for shape, _ in found)])
-    width, height = block.lattice.step_nano
-    outlines = shapely.from_ragged_array(shapely.GeometryType.POLYGON, columns_rows * (width, -height) + corner, starts)
-    return outlines, level[label], np.isin(label, labels[is_shown & ~block.is_inside])
-
-
-def _label(levels: np.ndarray, with_holes: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a zone number for each cell, and the level of each zone.
-
-    A row is made of runs of one level, and a zone of runs that overlap from row to row. A zone has a hole where its
-    runs form a loop. Unless `with_holes`, such a zone is split into chains of one run a row, which can have no hole.
-    """
-    is_start = np.ones(levels.shape, bool)
-    is_start[:, 1:] = levels[:, 1:] != levels[:, :-1]
-    starts, flat, width = np.flatnonzero(is_start), levels.ravel(), levels.shape[1]
-    overlaps = np.flatnonzero(is_start[:-1] | is_start[1:])
-    lengths = np.diff(overlaps, append=levels.size - width)
-    is_joined = flat[overlaps] == flat[overlaps + width]
-    overlaps = overlaps[is_joined][np.argsort(-lengths[is_joined], kind="stable")]
-    above, below = (np.searchsorted(starts, cells, "right") - 1 for cells in (overlaps, overlaps + width))
-
-    def zones(links: np.ndarray | slice) -> np.ndarray:
-        graph = coo_array((np.ones(len(above), bool)[links], (above[links], below[links])), shape=(len(starts),) * 2)
-        return connected_components(graph, directed=False)[1]
-
-    zone = zones(slice(None))
-    if not with_holes:
-        is_kept = np.bincount(zone[above], minlength=zone.max() + 1)[zone[above]] < np.bincount(zone)[zone[above]]
-        longest_down, longest_up = (np.unique(runs, return_index=True)[1] for runs in (above, below))
-        is_kept[np.intersect1d(longest_down, longest_up)] = True
-        zone = zones(is_kept)
-    level = np.empty(zone.max() + 1, np.uint8)
-    level[zone] = flat[starts]
-    return np.repeat(zone.astype(np.int32), np.diff(starts, append=levels.size)).reshape(levels.shape), level
+    values, is_outside = block.levels | ~is_shown * np.uint8(HIDDEN), (~block.is_inside).view(np.uint8)
+    if with_rim:
+        values |= cv2.dilate(is_outside, np.ones((2 * RIM_CELLS + 1,) * 2, np.uint8)) * np.uint8(IN_RIM)
+    runs, (width, height) = Runs.of(values, with_holes), block.lattice.step_nano
+    columns_rows, offsets = runs.outlines()
+    points = np.column_stack([columns_rows[:, 0] * width + corner[0], corner[1] - columns_rows[:, 1] * height])
+    outlines = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points.astype(float), offsets)
+    level = np.empty(len(outlines), np.uint8)
+    level[runs.zone] = values.ravel()[runs.first] % IN_RIM
+    return outlines, level, runs.has_any(is_outside)
 
 
 def _without_holes(zones: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

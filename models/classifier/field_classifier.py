@@ -6,18 +6,20 @@ looks like. Where the rows cannot be trusted, a plant is spared only if it is su
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 from weedscout.models.classifier.beliefs import Beliefs
-from weedscout.models.classifier.features import PlantFeatures, gap_to_crop
+from weedscout.models.classifier.features import Comparison, CropAround, PlantFeatures, gap_to_crop
 from weedscout.models.classifier.field_plants import FieldPlants
 from weedscout.models.classifier.patchiness import MAX_LOG_RATIO, Places, patch_log_ratio
-from weedscout.models.classifier.row_model import Feature, RowSpread, fit_logits
+from weedscout.models.classifier.row_model import Feature, RowSpread, fit_weights, logit_by_looks
 from weedscout.models.classifier.saved_examples import SURE_LOGIT, beliefs_without_rows
 from weedscout.models.format.card import USUAL_GSD_M, ModelCard
 from weedscout.models.traits import PLANT_CLASSES, Traits
+from weedscout.parallel import blocks, by_blocks, for_each
 
 MAX_PLANTS_FITTED, MIN_PLANTS_FITTED = 6000, 12
 PASSES = 3
@@ -63,10 +65,11 @@ def classify(card: ModelCard, plants: FieldPlants) -> Labels:
     start = beliefs_without_rows(card, plants)
     evidence = _learn_from_rows(features, start.crop_logit if card.examples else None)
     gap = gap_to_crop(plants, (evidence.by_looks + evidence.by_place > SURE_LOGIT) | (start.crop_logit > 0))
-    context = np.column_stack([evidence.by_looks.clip(-6, 6), evidence.by_place, evidence.unlikeness, gap])
-    beliefs, verdict = replace(start, context=context.astype(np.float16)), evidence.verdict
+    columns = evidence.by_looks.clip(-6, 6), evidence.by_place, evidence.unlikeness, gap
+    context = by_blocks(lambda rows: np.column_stack([one[rows] for one in columns]).astype(np.float16), len(plants))
+    beliefs, verdict = replace(start, context=context), evidence.verdict
     if verdict is Verdict.KNOWN_CROP:
-        beliefs, certainty = _with_rows(card, plants, beliefs, evidence)
+        beliefs, certainty = _with_rows(card, features, beliefs, evidence)
         is_crop = (beliefs.crop_logit > 0) & features.is_clear
         if is_crop.any() and not card.examples and np.median(Traits(plants.traits).species_logit[is_crop]) < 0:
             verdict = Verdict.STRANGE_CROP
@@ -81,10 +84,11 @@ def classify(card: ModelCard, plants: FieldPlants) -> Labels:
 
 
 def _with_rows(
-    card: ModelCard, plants: FieldPlants, start: Beliefs, evidence: _RowEvidence
+    card: ModelCard, features: PlantFeatures, start: Beliefs, evidence: _RowEvidence
 ) -> tuple[Beliefs, np.ndarray]:
     """Returns the beliefs that the rows give, and the chance that each label is right."""
-    crop_logit, plant_logit = _with_patches(card, plants, evidence.by_looks + evidence.by_place)
+    plants = features.plants
+    crop_logit, plant_logit = _with_patches(card, features, evidence.by_looks + evidence.by_place)
     margin = crop_logit - SURE_LOGIT  # Sparing a weed is worse than spraying a crop plant.
     is_crop = (margin > 0) & (start.plant_logit > 0)
     if is_crop.any():  # Where looks tell so much, standing in a row does not make up for them.
@@ -105,21 +109,27 @@ def _chance_of_label(beliefs: Beliefs, crop_logit: np.ndarray) -> np.ndarray:
     return expit(np.where(beliefs.crop_logit > 0, crop_logit, -crop_logit)).astype(np.float32)
 
 
-def _with_patches(card: ModelCard, plants: FieldPlants, crop_logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each plant's logit of crop, given the weeds around it, and its logit of being a plant at all.
+def _with_patches(card: ModelCard, features: PlantFeatures, crop_logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each plant's logit of crop, given the weeds around it, and its logit of being a plant at all."""
+    plants, places = features.plants, Places(features.plants.stand, features.plants.xy_m)
+    plant_logit = by_blocks(lambda rows: _plant_logit(card, plants[rows]), len(plants))
+    log_ratio = np.zeros(len(plants), np.float32)
 
-    The card's least leaf area was set on weedy pictures. On clean ground, a speck must pass it by a wider margin.
-    """
+    def weed_chance(rows: slice) -> np.ndarray:
+        return expit(log_ratio[rows] - crop_logit[rows]) * expit(log_ratio[rows] + plant_logit[rows])
+
+    for _ in range(PASSES):
+        log_ratio = patch_log_ratio(places, by_blocks(weed_chance, len(plants)), features.is_clear)
+    return crop_logit - np.minimum(log_ratio, 0), plant_logit + log_ratio
+
+
+def _plant_logit(card: ModelCard, plants: FieldPlants) -> np.ndarray:
+    """The card's least leaf area was set on weedy pictures. On clean ground, a speck must pass it by a wider margin."""
     traits = Traits(plants.traits)
-    green_m2 = plants.sides_m.prod(axis=1) * traits.leaf_share * traits.greenness
+    green_m2 = np.multiply(*plants.sides_m.T) * traits.leaf_share * traits.greenness
     margin = np.log((green_m2 + 1e-9) / (card.min_green_m2 + 1e-9)).clip(0)
     # On the cleanest ground, the least leaf area also grows with the pixels.
-    plant_logit = margin / (1 + np.log(np.maximum(plants.gsd_m / USUAL_GSD_M, 1)) / MAX_LOG_RATIO)
-    log_ratio, is_clear = np.zeros(len(plants)), ~card.is_faint(plants.score)
-    for _ in range(PASSES):
-        weed_chance = expit(log_ratio - crop_logit) * expit(log_ratio + plant_logit)
-        log_ratio = patch_log_ratio(Places(plants.stand, plants.xy_m), weed_chance, is_clear)
-    return crop_logit - np.minimum(log_ratio, 0), plant_logit + log_ratio
+    return margin / (1 + np.log(np.maximum(plants.gsd_m / USUAL_GSD_M, 1)) / MAX_LOG_RATIO)
 
 
 def _learn_from_rows(plant_features: PlantFeatures, taught_logit: np.ndarray | None = None) -> _RowEvidence:
@@ -128,22 +138,33 @@ def _learn_from_rows(plant_features: PlantFeatures, taught_logit: np.ndarray | N
     is_evidence = plants.has_row & plant_features.is_clear
     fitted = np.flatnonzero(is_evidence)
     if len(fitted) < MIN_PLANTS_FITTED:
-        nothing = np.zeros((len(plants), 5))
+        nothing = np.zeros((len(plants), 5), np.float32)
         return _RowEvidence(
             by_looks=nothing[:, 0], by_place=nothing[:, 1], unlikeness=nothing[:, 2:], verdict=Verdict.NO_ROWS
         )
     fitted = fitted[:: len(fitted) // MAX_PLANTS_FITTED + 1]
-    spread = RowSpread()
-    by_looks, by_place = plant_features.first_guess / 2, spread.log_ratio(plants, plants.size_m)
-    taught = []
-    if taught_logit is not None:
-        by_looks, taught = taught_logit, [Feature(taught_logit, expected=0.5, spread=0.5)]
+    sample, spread, count = plants[fitted], RowSpread(), len(plants)
+    by_place = by_blocks(lambda rows: spread.log_ratio(plants[rows], plants[rows].size_m), count)
+    by_looks = by_blocks(plant_features.first_guess, count) / 2 if taught_logit is None else taught_logit.copy()
+    unlikeness = np.empty((count, 3 if plants.traits.shape[1] else 0), np.float16)
+
+    def features_of(rows: np.ndarray | slice, comparison: Comparison) -> list[Feature]:
+        taught = [] if taught_logit is None else [Feature(taught_logit[rows], expected=0.5, spread=0.5)]
+        return [*comparison.features, *taught]
+
+    def judge(crop: CropAround, spread: RowSpread, weights: list[np.ndarray], rows: slice) -> None:
+        comparison = plant_features.compare(rows, crop)
+        by_place[rows] = spread.log_ratio(plants[rows], comparison.crop_size_m)
+        by_looks[rows] = logit_by_looks(features_of(rows, comparison), weights)
+        for column, values in enumerate(comparison.unlikeness):
+            unlikeness[rows, column] = values
+
     for _ in range(PASSES):
-        crop_chance = expit(by_looks + by_place) * is_evidence
-        features, crop_size_m, unlikeness = plant_features.features(crop_chance)
-        spread = spread.refitted(plants[fitted], crop_size_m[fitted], crop_chance[fitted])
-        by_place = spread.log_ratio(plants, crop_size_m)
-        by_looks = fit_logits([*features, *taught], by_place, fitted)
+        crop_chance = by_blocks(lambda rows: expit(by_looks[rows] + by_place[rows]) * is_evidence[rows], count)
+        comparison = plant_features.compare(fitted, crop := plant_features.crop_around(crop_chance))
+        spread = spread.refitted(sample, comparison.crop_size_m, crop_chance[fitted])
+        weights = fit_weights(features_of(fitted, comparison), spread.log_ratio(sample, comparison.crop_size_m))
+        for_each(partial(judge, crop, spread, weights), blocks(count))
 
     # The third of the crop that looks most like it must stand on the rows. Otherwise looks say nothing.
     looks, is_off_row = by_looks[fitted], by_place[fitted] < OFF_ROW_LOG_RATIO

@@ -12,11 +12,12 @@ from weedscout.models.classifier.regression import Posterior, fit
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.format.card import SURE_LABEL
 from weedscout.models.traits import PLANT_CLASSES
+from weedscout.parallel import by_blocks
 
 MAX_PRIOR_LOGIT = 8.0  # However sure the rows are, a few answers can outweigh them.
 SPARING_LOGIT = float(logit(SURE_LABEL))  # A plant is spared only if it is this sure not to be a weed.
 PLANT_QUESTION, CROP_QUESTION, FIRST_SPECIES_QUESTION = range(3)
-BLOCK_PLANTS = 4096  # The bumps of this many plants fit in the processor's cache.
+BLOCK_PLANTS = 8192  # The bumps of this many plants fit in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,19 +66,24 @@ def learn(field: Described, examples: Examples, places: Places | None = None) ->
     scaling = Scaling.of(field)
     basis = Basis.around(points := scaling(examples.plants))
     weights = np.column_stack([posterior.weights for posterior in fit_questions(examples, basis.inputs(points))])
-    logits = prior_logits(field.beliefs, len(examples.class_is_weed))
-    for start in range(0, len(field), BLOCK_PLANTS):
-        block = slice(start, start + BLOCK_PLANTS)
-        logits[block] += basis.combined(scaling(field[block]), weights)
-    plant_logit, crop_logit = logits[:, PLANT_QUESTION], logits[:, CROP_QUESTION]
-    weed_chance = (expit(plant_logit) * expit(-crop_logit)).clip(1e-6, 1 - 1e-6)
-    sparing_logit = -logit(weed_chance) - SPARING_LOGIT
+    log_crop_chance, weed_chance, sparing_logit = np.empty((3, len(field)), np.float32)
+
+    def corrected(rows: slice) -> np.ndarray:
+        plants = field[rows]
+        logits = prior_logits(plants.beliefs, len(examples.class_is_weed)) + basis.combined(scaling(plants), weights)
+        log_crop_chance[rows] = log_expit(logits[:, CROP_QUESTION])
+        weed_chance[rows] = (expit(logits[:, PLANT_QUESTION]) * expit(-logits[:, CROP_QUESTION])).clip(1e-6, 1 - 1e-6)
+        sparing_logit[rows] = -logit(weed_chance[rows]) - SPARING_LOGIT
+        return logits
+
+    logits = by_blocks(corrected, len(field), BLOCK_PLANTS)
+    plant_logit = logits[:, PLANT_QUESTION]
     if places is not None:
         sparing_logit -= patch_log_ratio(places, weed_chance, plant_logit > 0)
     return replace(
         field.beliefs,
         # What is sprayed is a plant. What is spared is one only if crop is likelier than nothing.
-        plant_logit=np.where(sparing_logit <= 0, np.maximum(plant_logit, 0), plant_logit + log_expit(crop_logit)),
+        plant_logit=np.where(sparing_logit <= 0, np.maximum(plant_logit, 0), plant_logit + log_crop_chance),
         crop_logit=sparing_logit,
         species_logit=logits[:, FIRST_SPECIES_QUESTION:],
     )

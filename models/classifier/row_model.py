@@ -5,6 +5,7 @@ spread and a narrow one, and a plant's looks say which of the two it belongs to.
 once. It never takes a plant on a row for certain crop, which is how it finds the weeds inside the rows.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -48,7 +49,7 @@ class RowSpread:
 
         def density(spread_m: np.ndarray) -> np.ndarray:
             half_spacing = plants.row_spacing_m / 2 / spread_m
-            peak = half_spacing * np.sqrt(2 / np.pi) / erf(half_spacing / np.sqrt(2))
+            peak = half_spacing * math.sqrt(2 / math.pi) / erf(half_spacing / math.sqrt(2))
             return peak * np.exp(-0.5 * (plants.row_offset_m / spread_m) ** 2)
 
         leaf_share = 0.08 + 0.5 * (1 - plants.size_m / crop_size_m).clip(0)
@@ -65,18 +66,25 @@ class Feature:
     expected: float
     spread: float  # how far one field may move a weight
 
+    @property
+    def columns(self) -> np.ndarray:
+        return self.values.reshape(len(self.values), -1)
 
-def fit_logits(features: Sequence[Feature], row_log_ratio: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """Returns each plant's logit of crop by its looks, with the weights that best explain where `fitted` stand."""
-    blocks = [feature.values.reshape(len(row_log_ratio), -1) for feature in features]
+
+def fit_weights(features: Sequence[Feature], by_place: np.ndarray) -> list[np.ndarray]:
+    """Returns the weights of each feature that best explain where the plants stand. `by_place` is their log ratio."""
+    blocks = [feature.columns for feature in features]
     widths = [block.shape[1] for block in blocks]
     expected = np.repeat([feature.expected for feature in features], widths)
     stiffness = np.repeat([feature.spread**-2.0 for feature in features], widths)
-    inputs, by_place, weights = np.hstack([block[fitted] for block in blocks]), row_log_ratio[fitted], expected
+    inputs, weights = np.hstack(blocks, dtype=float), expected
     for _ in range(ROUNDS):
         by_looks = expit(logit := inputs @ weights)
         gradient = (expit(logit + by_place) - by_looks) @ inputs - stiffness * (weights - expected)
         curvature = (inputs.T * (by_looks * (1 - by_looks) + 0.01)) @ inputs + np.diag(stiffness)
         weights = weights + np.linalg.solve(curvature, gradient)
-    parts = np.split(weights.astype(np.float32), np.cumsum(widths)[:-1])
-    return np.sum([block @ part for block, part in zip(blocks, parts, strict=True)], axis=0)
+    return np.split(weights.astype(np.float32), np.cumsum(widths)[:-1])
+
+
+def logit_by_looks(features: Sequence[Feature], weights: Sequence[np.ndarray]) -> np.ndarray:
+    return np.sum([np.dot(feature.columns, part) for feature, part in zip(features, weights, strict=True)], axis=0)

@@ -18,6 +18,7 @@ from weedscout.survey.products.field_map import FieldMap
 from weedscout.survey.products.field_rows import CloseUp
 from weedscout.survey.products.findings_file import ReportData, write_findings
 from weedscout.survey.products.overview import write_overview
+from weedscout.survey.products.plants_layer import write_plants
 from weedscout.survey.products.report.page import write_report
 from weedscout.survey.products.report.samples import choose_samples
 from weedscout.survey.products.summary import as_summary, summarise
@@ -57,7 +58,7 @@ def _write_into(folder: Path, journal: Journal, mapped: FieldMap) -> None:
         layers.write_density_raster(folder / "density.tif", density, map_frame)
         if marked := mapped.marked:
             layers.write_raster(folder / PATCHES, {"weed_chance": marked.chance}, marked.cells.grid, map_frame)
-        layers.write_plants(folder / "plants.gpkg", mapped.plants.xy_m, _plant_columns(mapped), map_frame)
+        write_plants(folder / "plants.gpkg", mapped)
         weed_map, job = mapped.weed_map(density), None
         try:
             job = SprayJob(weed_map, mapped.options, mapped.rules) if mapped.options.rate_l_ha else None
@@ -107,36 +108,6 @@ def needs_its_files(folder: Path) -> bool:
 def write_summary(folder: Path, summary: Summary) -> None:
     with atomic_write(folder / SUMMARY) as scratch:
         scratch.write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
-
-
-def _plant_columns(mapped: FieldMap) -> dict[str, np.ndarray]:
-    plants, viewpoints = mapped.plants, mapped.viewpoints
-    frames = viewpoints.views.frames
-    images = [viewpoints.file(frame).replace("\\", "/").rpartition("/")[2] for frame in frames.tolist()]
-    x, y = (plants.xy_px.astype(float) - 0.5).round(1).T  # Users count from the first pixel's centre.
-    return {
-        "label": mapped.card.labels(plants.class_id),
-        "species": mapped.card.species(plants.class_id),
-        "score": plants.score.astype(float).round(3),
-        "size_m": plants.size_m.astype(float).round(3),
-        "error_m": _plant_errors_m(mapped),
-        "in_field": mapped.in_field,
-        "doubtful": mapped.is_doubtful,
-        "checked": plants.is_checked,
-        "image": np.array(images, object)[plants.view],
-        "time_s": viewpoints.pose_solution.time_s[frames].round(3)[plants.view],
-        "frame": np.array([viewpoints.kept_as(frame) for frame in frames.tolist()], object)[plants.view],
-        "x": x,
-        "y": y,
-    }
-
-
-def _plant_errors_m(mapped: FieldMap) -> np.ndarray:
-    """Returns each plant's 95% position error. A run of format 3 keeps what it stated, which is its frame's alone."""
-    frame_error_m = mapped.viewpoints.views.absolute_error_m[mapped.plants.view]
-    if "gnss" not in mapped.manifest:
-        return frame_error_m.round(2)
-    return np.hypot(frame_error_m, BOX_ERROR_SHARE * mapped.plants.size_m).round(3)
 
 
 def _write_unsprayed(path: Path, mapped: FieldMap) -> None:
