@@ -28,18 +28,5 @@ def unlike_from(marks: Marks) -> float:
     return UNLIKE_FACTOR * float(np.quantile(apart.min(axis=1).clip(0), USUAL_QUANTILE)) ** 0.5
 
 
-def most_varied(ground: np.ndarray, apart: np.ndarray, count: int) -> np.ndarray:
-    """Returns up to `count` rows of `ground`, each as far as can be from the marks and from the rows before it.
-
-    `apart` is each row's distance from the nearest mark.
-    """
-    chosen, apart = [], apart.copy()
-    for _ in range(min(count, len(ground))):
-        chosen.append(row := int(apart.argmax()))
-        np.minimum(apart, distance_to_nearest(ground, ground[row : row + 1]), out=apart)
-        apart[row] = -1
-    return np.array(chosen, int)
-
-
 def _squared_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
     return (some**2).sum(axis=1, keepdims=True) + (others**2).sum(axis=1) - 2 * some @ others.T

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -27,7 +28,7 @@ class Marks:
 
     @classmethod
     def of(cls, bags: Sequence[np.ndarray], target: np.ndarray, group: np.ndarray) -> Self:
-        bags = [bag[:: -(-len(bag) // MAX_BAG_CELLS)] for bag in bags]
+        bags = [spread_evenly(bag, MAX_BAG_CELLS) for bag in bags]
         sizes = np.array([len(bag) for bag in bags], np.int32)
         padded = np.zeros((len(bags), sizes.max(initial=1), CODE_BYTES), np.int8)
         for row, bag in enumerate(bags):
@@ -38,15 +39,30 @@ class Marks:
         return len(self.sizes)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        return type(self)(**{name: column[rows] for name, column in self.columns.items()})
 
     def followed_by(self, later: "Marks") -> "Marks":
-        """Returns both sets. If there are too many of a kind, the oldest are dropped."""
+        """Returns both sets. If there are too many of a kind, strokes are thinned first, and then the oldest go.
+
+        A tap is often the answer to a hard question, so a long stroke over plain ground must not push it out.
+        """
         bags = [bag[:size] for marks in (self, later) for bag, size in zip(marks.bags, marks.sizes, strict=True)]
         groups = np.r_[self.group, later.group + self.group.max(initial=0) + 1]
         both = Marks.of(bags, np.r_[self.target, later.target], np.unique(groups, return_inverse=True)[1])
-        latest = [np.flatnonzero(is_kind)[-MAX_PLACES:] for is_kind in (both.is_weed, ~both.is_weed)]
-        return both[np.sort(np.concatenate(latest))]
+        _, first, places = np.unique(both.group, return_index=True, return_counts=True)
+        rows = np.arange(len(both))
+        by_worth = np.lexsort((-rows, places[both.group] > 1, rows - first[both.group]))
+        kept = [by_worth[is_kind[by_worth]][:MAX_PLACES] for is_kind in (both.is_weed, ~both.is_weed)]
+        return both[np.sort(np.concatenate(kept))]
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {column.name: getattr(self, column.name) for column in fields(self)}
+
+    @cached_property
+    def floats(self) -> np.ndarray:
+        """The bags, ready for arithmetic."""
+        return self.bags.astype(np.float32)
 
     @property
     def is_weed(self) -> np.ndarray:
@@ -56,6 +72,11 @@ class Marks:
     def is_cell(self) -> np.ndarray:
         """Which rows of each bag are not padding."""
         return np.arange(self.bags.shape[1]) < self.sizes[:, None]
+
+    @property
+    def padding(self) -> np.ndarray:
+        """Added to the cells' logits, this leaves the padding out of a softmax."""
+        return np.where(self.is_cell, np.float32(0), np.float32(-np.inf))
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -75,7 +96,7 @@ class SavedMarks:
 
     def as_model(self, name: str) -> ModelFile:
         """Returns a model file without a graph or the network's weights. It stands for `patches` with these marks."""
-        tensors = write_tensors(vars(self.projection) | vars(self.marks))
+        tensors = write_tensors(vars(self.projection) | self.marks.columns)
         return ModelFile(replace(CARD, name=name, classes=self.names), {"family": FAMILY}, tensors, b"")
 
     @classmethod
@@ -98,3 +119,8 @@ class SavedMarks:
         ):
             raise ValueError("its marks are damaged")
         return cls(marks, names, projection)
+
+
+def spread_evenly(rows: np.ndarray, count: int) -> np.ndarray:
+    """Returns `count` of the rows at even steps, or all if there are no more."""
+    return rows if len(rows) <= count else rows[((np.arange(count) + 0.5) * len(rows) / count).astype(int)]

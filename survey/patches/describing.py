@@ -13,6 +13,7 @@ import shapely
 from weedscout.errors import ImageryError
 from weedscout.models.inference.detector import NEAR_ENOUGH_SCALE
 from weedscout.models.patches.card import CELLS, FEATURES, FINEST_GSD_M, TILE_PX
+from weedscout.models.patches.marks import spread_evenly
 from weedscout.models.patches.projection import Projection
 from weedscout.survey.frames.executor import FrameExecutor
 from weedscout.survey.store.viewpoints import Viewpoints
@@ -104,14 +105,8 @@ def _tiles_over(xy_px: np.ndarray, side_px: int, size_px: tuple[int, int], store
 
 
 def _sample(jobs: list[_Job]) -> list[_Job]:
-    def spread(total: int, count: int) -> np.ndarray:
-        return np.unique(((np.arange(count) + 0.5) * total / count).astype(int))
-
-    chosen = [jobs[row] for row in spread(len(jobs), SAMPLE_VIEWS)] if jobs else []
-    return [
-        _Job(job.frame, job.tiles_xyxy_px[spread(len(job.tiles_xyxy_px), SAMPLE_TILES // len(chosen))])
-        for job in chosen
-    ]
+    chosen = [jobs[row] for row in spread_evenly(np.arange(len(jobs)), SAMPLE_VIEWS)]
+    return [_Job(job.frame, spread_evenly(job.tiles_xyxy_px, SAMPLE_TILES // len(chosen))) for job in chosen]
 
 
 def _described(

@@ -8,9 +8,9 @@ import shapely
 from scipy.spatial import KDTree
 
 from weedscout.errors import ModelError, RunError, SettingError
+from weedscout.models.farthest_points import farthest_points
 from weedscout.models.format.model_file import ModelFile, prepare_destination
 from weedscout.models.loading import read_model
-from weedscout.models.marks.likeness import most_varied
 from weedscout.models.marks.weed_classifier import LEAST_MARKS
 from weedscout.survey.patches.cells import centres_m
 from weedscout.survey.patches.marked_field import MarkedField
@@ -90,7 +90,7 @@ def _doubtful_places(marked: MarkedField, rows: np.ndarray, count: int) -> np.nd
 
 
 def _varied(marked: MarkedField, rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[most_varied(marked.cells.blocks.mean_codes[rows], marked.block_apart[rows], count)]
+    return rows[farthest_points(marked.cells.blocks.mean_codes[rows], count, marked.block_apart[rows])]
 
 
 def save_marks(snapshot: Snapshot, out: Path) -> None:
