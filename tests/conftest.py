@@ -9,10 +9,10 @@ from playwright.sync_api import expect
 
 import weedscout
 from testkit.servers import MediaServer, chromium
-from weedscout.survey.demo.synthetic_flight import fly
 
-pytest.register_assert_rewrite("browsing", "helpers")
+pytest.register_assert_rewrite("browsing", "helpers", "released")
 from helpers import live_plan, small_plan  # noqa: E402
+from sharing import shared_flight  # noqa: E402
 
 # For the workers, which start later: no library spins on a core that another needs, and freed frames are used again.
 os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
@@ -63,8 +63,8 @@ def require(*programs):
 
 
 @pytest.fixture(scope="session")
-def flight(tmp_path_factory):
-    return fly(tmp_path_factory.mktemp("flight"), small_plan())
+def flight():
+    return shared_flight(small_plan())
 
 
 @pytest.fixture(scope="session")
@@ -74,8 +74,8 @@ def run(flight, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def live_flight(tmp_path_factory):
-    return fly(tmp_path_factory.mktemp("live-flight"), live_plan())
+def live_flight():
+    return shared_flight(live_plan())
 
 
 @pytest.fixture(scope="session")

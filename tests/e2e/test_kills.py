@@ -6,11 +6,9 @@ import pytest
 pytest.importorskip("resource", reason="these faults need fork and a limit on the size of files")
 
 import weedscout
-from testkit.faults import FORKS, INTERRUPT, KILL, SIZE_LIMIT, Fault, size_limit
-from testkit.interruptions import IMPORTS, Case, Inputs, contents, draw_faults
+from testkit.faults import INTERRUPT, KILL, SIZE_LIMIT, Fault, size_limit
+from testkit.interruptions import Case, Inputs, contents, draw_faults
 from weedscout.errors import DiskFullError
-
-FORKS.set_forkserver_preload(IMPORTS)
 
 
 @pytest.fixture

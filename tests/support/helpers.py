@@ -1,7 +1,6 @@
 import re
-import subprocess
-import sys
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -9,6 +8,7 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import shapely
+from commands import cli as cli
 from PIL import ExifTags, Image
 from scipy.spatial import KDTree
 
@@ -23,14 +23,14 @@ def small_plan(**changes):
     return replace(Plan(size_px=(1280, 720), lines=2, length_m=7, speed_m_s=1.3), **changes)
 
 
+def coarse_plan(**changes):
+    """The same ground in a quarter of the pixels, for flights that are about something else than their pixels."""
+    return replace(small_plan(size_px=(640, 360), gsd_m=0.006), **changes)
+
+
 def live_plan(**changes):
     """Long enough, and with turns enough, to show the video's delay."""
-    return replace(small_plan(lines=3, length_m=13, speed_m_s=1.5), **changes)
-
-
-def cli(*arguments, cwd=None):
-    command = [sys.executable, "-m", "weedscout", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=300)
+    return replace(coarse_plan(lines=3, length_m=13, speed_m_s=1.5), **changes)
 
 
 def metres(layer):
@@ -72,20 +72,20 @@ def sprayed_area(run):
     return zones[zones.rate_l_ha > 0].union_all()
 
 
-def refilm(flight, change=lambda number, rgb: rgb, transfer=None, **encoder):
-    """Passes each frame of the card's video through `change(number, rgb)`."""
+def refilm(flight, change=lambda number, rgb: rgb, every=5, transfer=None, **encoder):
+    """Passes frames of the card's video through `change(number, rgb)`, and drops those between. Few are ever mapped."""
     path = flight.card / "DJI_0001.MP4"
     with av.open(str(path)) as source:
-        frames = [frame.to_ndarray(format="rgb24") for frame in source.decode(video=0)]
+        frames = [frame.to_ndarray(format="rgb24") for frame in islice(source.decode(video=0), 0, None, every)]
     with av.open(str(path), "w") as container:
-        options = {"preset": "ultrafast", "crf": "18", "g": "10"} | encoder
-        stream = container.add_stream("libx264", rate=10, options=options)
+        options = {"preset": "ultrafast", "crf": "18", "g": str(10 // every)} | encoder
+        stream = container.add_stream("libx264", rate=10 // every, options=options)
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         stream.codec_context.colorspace = 1
         if transfer:
             stream.codec_context.color_trc = transfer
         for number, rgb in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(change(number, rgb), "rgb24")
+            frame = av.VideoFrame.from_ndarray(change(number * every, rgb), "rgb24")
             frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709")
             if transfer:
                 frame.color_trc = transfer
