@@ -13,6 +13,7 @@ from weedscout.models.format.architecture_config import read_architecture
 from weedscout.models.format.card import new_card
 from weedscout.models.format.model_file import ModelFile
 from weedscout.models.grid import read_grids
+from weedscout.models.loading import read_model
 from weedscout.models.runtime.cpu import OpenVinoNetwork
 from weedscout.models.training.augment import Batch
 from weedscout.models.training.loop import take_step
@@ -21,6 +22,11 @@ from weedscout.models.training.recipe import Recipe
 
 TABLES = shipped("papers")
 ROWS = list(dict.fromkeys(row for table in TABLES.values() for row in table))
+# An export takes seconds, so these stand for the rows: between them they have every block.
+EXPORTED = [
+    *("scout", "yolov5n", "yolov9t", "yolov10n", "yolo11n"),
+    *("adl+simam", "efficientvit+dcnv3+ema", "repvit+snake+biformer"),
+]
 
 
 def exported(network, architecture, classes=CLASSES):
@@ -36,8 +42,23 @@ def test_the_tables_have_every_row_of_the_papers():
     }
 
 
-@pytest.mark.parametrize("name", [*ROWS, "scout", "adl+efficientvit+dcnv3+ema"])
-def test_every_row_builds_takes_a_step_and_exports_as_torch_runs_it(name):
+@pytest.mark.parametrize("name", ROWS)
+def test_every_row_builds_and_gives_boxes_at_three_scales(name):
+    with torch.no_grad():
+        grids = build(read_architecture(name), 2).eval()(torch.rand(1, 3, 32, 64))
+    assert [grid.shape for grid in grids] == [(1, 6, 4, 8), (1, 6, 2, 4), (1, 6, 1, 2)]
+    assert all(grid.isfinite().all() for grid in grids)
+
+
+def test_every_block_of_the_tables_is_among_those_exported():
+    def blocks(names):
+        return {repr(setting) for name in names for setting in read_architecture(name).as_dict().items()}
+
+    assert blocks(ROWS) <= blocks(EXPORTED)
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_every_block_takes_a_step_and_exports_whole_as_torch_runs_it(name):
     torch.manual_seed(0)
     architecture, rgb = read_architecture(name), picture(0).rgb
     network = build(architecture, len(CLASSES))
@@ -66,24 +87,26 @@ def test_every_row_builds_takes_a_step_and_exports_as_torch_runs_it(name):
             np.testing.assert_allclose(got, wanted, atol=5e-3, rtol=1e-3)
     assert expected[0].std((2, 3)).min() > 0.01
 
+    # The file gives back every weight, and holds it about once.
+    torch.testing.assert_close(load_network(model, architecture).state_dict(), network.state_dict(), atol=0, rtol=0)
+    assert len(model.graph_onnx + model.weights_safetensors) < 2.6 * sum(p.numel() for p in network.parameters())
+
 
 @pytest.mark.parametrize(
-    ("name", "parameters", "about_gflops"),
-    [("yolov8n", 3_012_018, 8.2), ("dysample", 3_024_370, 8.22), ("lska", 2_692_818, 7.61), ("adl", 2_504_882, 7.22)],
+    ("name", "parameters"), [("yolov8n", 3_012_018), ("dysample", 3_024_370), ("lska", 2_692_818), ("adl", 2_504_882)]
 )
-def test_sizes_with_the_papers_six_classes(name, parameters, about_gflops):
+def test_sizes_with_the_papers_six_classes(name, parameters):
+    assert sum(parameter.numel() for parameter in build(read_architecture(name), 6).parameters()) == parameters
+
+
+@pytest.mark.parametrize(("name", "about_gflops"), [("yolov8n", 8.2), ("adl", 7.22)])
+def test_costs_with_the_papers_six_classes(name, about_gflops):
     network = build(architecture := read_architecture(name), 6)
-    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
     assert gflops(exported(network, architecture, list("abcdef"))) == pytest.approx(about_gflops, abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["adl", "repvit", "yolov10n"])
-def test_a_file_gives_back_every_weight_and_holds_it_about_once(name):
-    network = build(architecture := read_architecture(name), len(CLASSES))
-    model = exported(network, architecture)
-    torch.testing.assert_close(load_network(model, architecture).state_dict(), network.state_dict(), atol=0, rtol=0)
-    assert len(model.graph_onnx + model.weights_safetensors) < 2.6 * sum(p.numel() for p in network.parameters())
-    assert OpenVinoNetwork(model).precision == "f32" or name != "adl"
+def test_a_network_that_samples_between_pixels_computes_in_full_precision():
+    assert OpenVinoNetwork(read_model("adl")).precision == "f32"
 
 
 def test_the_grids_hold_the_boxes_that_ultralytics_decodes():

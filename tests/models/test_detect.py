@@ -90,7 +90,7 @@ def test_the_papers_models_ship_trained_and_find_the_weeds(name, field, tmp_path
         and model.card.credits == read_model("scout").card.credits
     )
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 25e6
-    Image.fromarray(field.rgb).save(image := tmp_path / "field.png")
+    Image.fromarray(field.rgb).save(image := tmp_path / "field.png", compress_level=0)
     assert np.mean(KDTree(weeds_px(weedscout.detect(image, model=name))).query(field.weeds_m / GSD_M)[0] < 10) > 0.7
 
 

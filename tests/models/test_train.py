@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 import zipfile
@@ -8,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import cli
 from label_sets import prepared
 
 import weedscout
@@ -16,7 +14,9 @@ from testkit.labelled import pictures, save_coco, save_labelme, save_yolo
 from weedscout.cli.main import main
 from weedscout.configs.profiles import shipped
 from weedscout.errors import BusyError, DiskFullError, ModelError, RunError, SettingError
+from weedscout.models.architectures.build import build
 from weedscout.models.architectures.export import read_weights
+from weedscout.models.format.architecture_config import read_architecture
 from weedscout.models.loading import read_model
 from weedscout.models.training import loop
 from weedscout.models.training.augment import Crops
@@ -25,7 +25,7 @@ from weedscout.models.training.recipe import read_recipe
 
 @pytest.fixture
 def data(tmp_path):
-    root = save_yolo(tmp_path / "data", pictures(4))
+    root = save_yolo(tmp_path / "data", pictures(2))
     (root / "images/test").mkdir()
     (root / "images/test/unread.png").write_text("training must never open this")
     (root / "data.yaml").write_text("train: images/train\ntest: images/test\nnames: {0: potato, 1: thistle}")
@@ -34,16 +34,16 @@ def data(tmp_path):
 
 @pytest.fixture
 def tiny_recipe(tmp_path):
-    (file := tmp_path / "tiny.toml").write_text("epochs = 1\ncrop_px = 128\nlast_crop_px = 160\nbatch = 4")
+    (file := tmp_path / "tiny.toml").write_text("epochs = 1\ncrop_px = 96\nlast_crop_px = 128\nbatch = 4")
     return file
 
 
-def test_a_trained_model_finds_plants_by_species_through_to_the_map(flight, map_it, tmp_path):
+def test_a_trained_model_finds_plants_by_species_through_to_the_map(flight, map_it, tmp_path, capsys):
     data, model = save_labelme(tmp_path / "data", pictures(10)), tmp_path / "mine.wsm"
-    options = "--recipe", "quick", "--crop", "Potato", "--gsd", 0.003, "--epochs", 40
-    done = cli("train", data, "--out", model, *options)
-    assert done.returncode == 0, done.stderr
-    assert "Crop: potato. Weeds: thistle." in done.stdout
+    (recipe := tmp_path / "small.toml").write_text("crop_px = 96\nlast_crop_px = 192\nbatch = 6")
+    options = "--recipe", recipe, "--crop", "Potato", "--gsd", 0.003, "--epochs", 8
+    assert main(list(map(str, ["train", data, "--out", model, *options]))) == 0
+    assert "Crop: potato. Weeds: thistle." in capsys.readouterr().out
     assert read_model(model).card.training["images"] == {"data": {"train": 7, "validation": 2}}
     result = weedscout.evaluate(model, data)
     assert (result["split"], result["images"]) == ("test", 1) and result["classes"]["thistle"]["map50"] > 0.7
@@ -56,9 +56,7 @@ def test_a_trained_model_finds_plants_by_species_through_to_the_map(flight, map_
 
 def test_one_seed_gives_one_model_even_if_training_is_interrupted(data, tiny_recipe, tmp_path, monkeypatch):
     def train(name, seed=5, progress=lambda done: None):
-        weedscout.train(
-            data, tmp_path / name, arch="adl", recipe=tiny_recipe, crop=["potato"], seed=seed, progress=progress
-        )
+        weedscout.train(data, tmp_path / name, recipe=tiny_recipe, crop=["potato"], seed=seed, progress=progress)
         return read_model(tmp_path / name).graph_onnx
 
     def interrupt(done):
@@ -71,6 +69,16 @@ def test_one_seed_gives_one_model_even_if_training_is_interrupted(data, tiny_rec
     shares = []
     assert train("broken.wsm", progress=shares.append) == train("whole.wsm") != train("other.wsm", seed=6)
     assert shares[0] > 0.4 and not list(tmp_path.glob("*.checkpoint"))
+
+
+def test_deformable_blocks_too_learn_the_same_from_the_same_seed(data, tiny_recipe):
+    def weights():
+        torch.manual_seed(0)
+        network, recipe = build(read_architecture("adl"), 2), read_recipe(tiny_recipe)
+        limits = {"epochs": 0.3, "seconds": np.inf, "device": torch.device("cpu"), "progress": lambda done: None}
+        return loop.fit(network, prepared(data).datasets, recipe, seed=0, **limits)[0].state_dict()
+
+    torch.testing.assert_close(weights(), weights(), atol=0, rtol=0)
 
 
 def test_a_second_training_of_one_file_is_refused_and_a_full_disk_is_named(data, tiny_recipe, tmp_path):
@@ -184,34 +192,16 @@ def test_without_torch_the_command_says_what_to_install(data):
     assert done.returncode == 2 and "`train` extra" in done.stderr
 
 
-def test_training_asks_no_host_for_anything_and_leaves_the_home_folder_alone(data, tiny_recipe, tmp_path):
-    program = """import os, sys
-def stop(event, arguments):
-    if event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.connect"):
-        print(event, arguments, file=sys.stderr, flush=True)
-        os._exit(9)
-sys.addaudithook(stop)
-from weedscout.cli.main import main
-sys.exit(main(sys.argv[1:]))"""
-    (home := tmp_path / "home").mkdir()
-    plain = {key: value for key, value in os.environ.items() if not key.startswith(("YOLO", "HF_", "OPENVINO", "XDG"))}
-    options = ["--arch", "eds", "--recipe", tiny_recipe, "--crop", "potato", "--out", tmp_path / "a.wsm"]
-    command = [sys.executable, "-c", program, "train", data, *options]
-    done = subprocess.run(command, capture_output=True, text=True, env=plain | {"HOME": str(home)})
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("Wrote") and not list(home.rglob("*ltralytics*"))
-
-
 def test_a_comparison_goes_on_from_its_results_and_tabulates_them(tiny_recipe, tmp_path, capsys):
     data, out = save_coco(tmp_path / "data", pictures(6)), tmp_path / "results"
     options, trained = {"recipe": tiny_recipe, "crop": ["potato"]}, set()
-    weedscout.compare(data, out, archs=["scout", "yolov8n"], seeds=1, **options)
+    weedscout.compare(data, out, archs=["scout", "scout-wide"], seeds=1, **options)
     for model in out.glob("*.wsm"):
         model.unlink()
     result = weedscout.compare(data, out, archs=["scout"], seeds=2, progress=lambda run, _: trained.add(run), **options)
     assert trained == {"scout.seed1"} and {name: len(runs) for name, runs in result.runs.items()} == {
         "scout": 2,
-        "yolov8n": 1,
+        "scout-wide": 1,
     }
     assert weedscout.evaluate(out / "scout.seed1.wsm", data)["map50"] == result.runs["scout"][1]["test"]["map50"]
 

@@ -15,6 +15,7 @@ from weedscout.cli.main import main
 from weedscout.errors import ModelError, SettingError
 from weedscout.models.architectures.network import as_input
 from weedscout.models.boxes import iou
+from weedscout.models.evaluation import costs
 from weedscout.models.inference.detector import Detector
 from weedscout.models.loading import read_model
 
@@ -61,14 +62,14 @@ def test_a_pt_finds_what_ultralytics_finds(layout, change, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:a tile holds more plants")
 @pytest.mark.parametrize("options", [{"batch": 2}, {"dynamic": True}, {"nms": True, "iou": 0.9}])
-def test_an_onnx_finds_what_ultralytics_finds_in_tiles_of_any_size(options, pt, tmp_path):
+def test_an_onnx_finds_what_ultralytics_finds_in_tiles_of_any_size(options, pt):
     onnx = YOLO(pt).export(format="onnx", imgsz=256, simplify=False, **options)
     assert_finds_what_ultralytics_finds(onnx, pt)
     network = Detector.load(onnx).network
-    found, tile = network(np.stack([picture(seed).rgb[:352, :448] for seed in range(3)]), 0.25)
+    found, tile = network(np.stack([picture(seed).rgb[:288, :448] for seed in range(3)]), 0.25)
     assert set(tile) == {0, 1, 2} and found.xyxy_px[:, 2].max() > 400
-    costs = weedscout.evaluate(onnx, save_yolo(tmp_path, pictures(2)), crop=["potato"])
-    assert (costs["parameters"], costs["gflops"]) == pytest.approx((3.006e6, 8.09), rel=0.002)
+    model = read_model(onnx)
+    assert (costs.parameters(model), costs.gflops(model)) == pytest.approx((3.006e6, 8.09), rel=0.002)
     assert len(network(RGB[None, :96, :160].copy(), 0.1)[0])
 
 
@@ -80,9 +81,9 @@ def test_a_converted_model_and_an_onnx_need_no_torch(pt, tmp_path):
 sys.modules.update(torch=None, ultralytics=None, onnx=None, safetensors=None, yaml=None, matplotlib=None)
 from weedscout.cli.main import main
 print([main(["detect", sys.argv[1], "--model", model]) for model in sys.argv[2:]])"""
-    models = [onnx, tmp_path / "best.wsm", "adl", "eds", pt]
+    models = [onnx, tmp_path / "best.wsm", "adl", pt]
     done = subprocess.run([sys.executable, "-c", program, tmp_path, *models], capture_output=True, text=True)
-    assert done.stdout.endswith("[0, 0, 0, 0, 2]\n") and "`train` extra" in done.stderr
+    assert done.stdout.endswith("[0, 0, 0, 2]\n") and "`train` extra" in done.stderr
 
 
 def test_which_classes_are_crop_is_asked_once(tmp_path, capsys):
