@@ -45,7 +45,9 @@ def draw_soil(width_px: int, height_px: int, rng: np.random.Generator) -> np.nda
     shade = 1 - 0.09 * np.cos(np.arange(height_px, dtype=np.float32) * GSD_M / ROW_SPACING_M * 2 * np.pi)[:, None]
     for grain_px, strength in ((2, 0.06), (5, 0.08), (13, 0.06), (70, 0.04)):
         noise = rng.standard_normal((height_px // grain_px + 2, width_px // grain_px + 2), np.float32)
-        shade = shade + strength * cv2.resize(noise, (width_px, height_px), interpolation=cv2.INTER_CUBIC)
+        layer = cv2.resize(noise, (width_px, height_px), interpolation=cv2.INTER_CUBIC)
+        layer *= strength
+        shade = np.add(layer, shade, out=layer)
     return cv2.merge([cv2.convertScaleAbs(shade, alpha=float(level)) for level in SOIL_RGB])
 
 
@@ -74,5 +76,6 @@ def _leaves(
     centres_px = xy_px + np.c_[np.cos(angles), np.sin(angles)] * reach_px[:, None]
     colours = green * rng.uniform(0.7, 1.2, (len(angles), 1))
     for shift_px, paints in ((1.5, np.full_like(colours, SHADOW_RGB)), (0, colours)):
-        for centre_px, angle, paint in zip(centres_px + shift_px, np.degrees(angles), paints, strict=True):
-            cv2.ellipse(rgb, (tuple(centre_px), leaf_px, angle), paint.tolist(), cv2.FILLED, cv2.LINE_AA)
+        leaves = np.c_[centres_px + shift_px, np.degrees(angles), paints].tolist()
+        for x, y, angle, *paint in leaves:
+            cv2.ellipse(rgb, ((x, y), leaf_px, angle), paint, cv2.FILLED, cv2.LINE_AA)

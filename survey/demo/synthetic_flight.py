@@ -9,6 +9,7 @@ import av
 import cv2
 import numpy as np
 import pyproj
+from av.video.reformatter import VideoReformatter
 
 from weedscout.geo.camera import Camera, camera_rotation
 from weedscout.survey.demo.synthetic_field import GSD_M, SyntheticField, draw_field
@@ -123,13 +124,14 @@ def _film(
         codec = stream.codec_context
         (codec.width, codec.height), codec.pix_fmt = plan.size_px, plan.pixel_format
         codec.colorspace = 1  # BT.709
+        converter = VideoReformatter()  # Each frame would otherwise set up its own.
         for seen_m in corners_m:
             on_ground_px, in_picture_px = (np.array(xy - 0.5, np.float32) for xy in (seen_m / GSD_M, corners_px))
             rgb = cv2.warpPerspective(
                 ground.rgb, cv2.getPerspectiveTransform(on_ground_px, in_picture_px), plan.size_px
             )
             frame = av.VideoFrame.from_ndarray(np.asarray(rgb, np.uint8), "rgb24")
-            container.mux(stream.encode(frame.reformat(format=plan.pixel_format, dst_colorspace="ITU709")))
+            container.mux(stream.encode(converter.reformat(frame, format=plan.pixel_format, dst_colorspace="ITU709")))
         container.mux(stream.encode())
 
 
