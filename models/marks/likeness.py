@@ -13,11 +13,12 @@ def mean_codes(marks: Marks) -> np.ndarray:
     return marks.bags.sum(axis=1, dtype=np.float32) / marks.sizes[:, None].astype(np.float32)
 
 
-def distance_to_nearest(ground: np.ndarray, others: np.ndarray) -> np.ndarray:
-    nearest = np.empty(len(ground), np.float32)
-    for start in range(0, len(ground), BLOCK_ROWS):
+def distance_to_nearest(ground: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns the distance from each of these rows of `ground` to the nearest of `others`."""
+    nearest = np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), BLOCK_ROWS):
         block = slice(start, start + BLOCK_ROWS)
-        nearest[block] = _squared_distances(ground[block], others).min(axis=1, initial=np.inf)
+        nearest[block] = _squared_distances(ground[rows[block]], others).min(axis=1, initial=np.inf)
     return np.sqrt(nearest.clip(0))
 
 

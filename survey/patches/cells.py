@@ -1,50 +1,39 @@
 """The described cells of a run, placed on the map.
 
-Each cell falls in one pixel of a raster. A pixel's window is the disc of pixels around it: a mark there takes in the
-cells of that window, and the pixel's chance is the chance of weed anywhere in it. The raster is also cut into square
-blocks about as wide as a window, in which ground is compared with the marks.
+Each cell falls in one pixel of a grid. Rasters are made for a part of that grid at a time, so that their cost follows
+the ground that is asked about, and not the size of the field.
 """
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from importlib import import_module
+from itertools import product
+from typing import Any, Self
 
 import cv2
 import numpy as np
 import shapely
-from scipy.sparse import csc_array
-from scipy.spatial import KDTree
 
 from weedscout.errors import ImageryError
 from weedscout.geo.grid import Grid
-from weedscout.models.patches.card import CELLS, FINEST_GSD_M, TILE_CELLS
+from weedscout.models.patches.card import CELL_PX, CELLS, TILE_CELLS
 from weedscout.models.patches.projection import CODE_BYTES, Projection
 from weedscout.survey.patches.describing import PROJECTION
+from weedscout.survey.patches.windows import disc, window_pixels, window_sums
 from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.viewpoints import Viewpoints
 
 RADIUS_M = 0.4  # of a window, which holds a grown dock or thistle even if the tap was beside it
-LEAST_RADIUS_PX = 4
-IMAGE_PX_A_PIXEL = 10  # A pixel is smaller than a cell, so that a mark and the cells around it keep their places.
-BATCH_TILES = 64
+LEAST_RADIUS_IMAGE_PX = 40
+FINEST_PIXEL_M = RADIUS_M / 10
+COARSEST_RADIUS_PX = 1.25  # A disc of five pixels still has the right area.
+GAP_PX = 4  # Not every pixel holds the middle of a cell, so a gap up to this wide counts as described.
+PART_PX, BATCH_TILES = 512, 64
 _CORNER_COLUMNS = [0, 1, 2, 1, 0, 3, 2, 3]  # of a box: its upper corners from the left, and then its lower
 _STEPS = (np.arange(TILE_CELLS) + 0.5) / TILE_CELLS
 _CORNER_SHARES = np.kron(*[np.c_[1 - _STEPS, _STEPS]] * 2)  # of each corner in the position of each cell of a tile
-
-
-@dataclass(frozen=True, eq=False)
-class Blocks:
-    """The blocks that hold any cell."""
-
-    grid: Grid
-    index: np.ndarray  # flat, in the grid
-    mean_codes: np.ndarray
-    is_whole: np.ndarray  # It has enough cells for its mean to be compared with a mark's.
-
-    @cached_property
-    def xy_m(self) -> np.ndarray:
-        return centres_m(self.grid, self.index)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,9 +56,10 @@ class Cells:
         corners_px = np.concatenate(boxes_px)[:, _CORNER_COLUMNS].reshape(-1, 2).astype(float)
         corners_m = scene.to_ground(views.frames.repeat(4 * np.diff(ends)), corners_px)[:, :2].reshape(-1, 4, 2)
 
-        pixel_m = round(IMAGE_PX_A_PIXEL * max(float(np.median(scene.gsd_m(views.frames))), FINEST_GSD_M), 3)
-        radius_px = max(round(RADIUS_M / pixel_m, 3), LEAST_RADIUS_PX)
-        side_px, extent = len(_disc(radius_px)), shapely.box(*corners_m.min(axis=(0, 1)), *corners_m.max(axis=(0, 1)))
+        gsd_m = float(np.median(scene.gsd_m(views.frames)))
+        pixel_m = round(max(CELL_PX / 2 * gsd_m, FINEST_PIXEL_M), 3)  # It is finer than a cell, to keep cells in place.
+        radius_px = round(max(RADIUS_M, LEAST_RADIUS_IMAGE_PX * round(gsd_m, 3)) / pixel_m, 6)
+        side_px, extent = len(disc(radius_px)), shapely.box(*corners_m.min(axis=(0, 1)), *corners_m.max(axis=(0, 1)))
         blocks = Grid.over(extent, side_px * pixel_m)
         grid = replace(blocks, cell_m=pixel_m, shape=(blocks.shape[0] * side_px, blocks.shape[1] * side_px))
 
@@ -91,80 +81,91 @@ class Cells:
         """The width of a window."""
         return round(2 * self.radius_px * self.grid.cell_m, 3)
 
-    def window(self, xy_m: np.ndarray) -> np.ndarray:
-        """Returns the flat indices of the pixels in the window at a place."""
-        disc, middle = _disc(self.radius_px), np.floor(~self.grid.transform @ tuple(xy_m)).astype(int)[::-1]
-        pixels = np.argwhere(disc) - len(disc) // 2 + middle
-        return pixels[((pixels >= 0) & (pixels < self.grid.shape)).all(axis=1)] @ [self.grid.shape[1], 1]
+    @cached_property
+    def blocks(self) -> Any:
+        return import_module("weedscout.survey.patches.blocks").Blocks.of(self)
 
-    def around(self, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the tile and number of each cell in the window at a place. There are none if it was not described."""
-        tree, tile_reach_m = self._tile_search
-        tiles = np.array(tree.query_ball_point(xy_m, tile_reach_m + self.window_m, return_sorted=True), int)
-        tile, cell = np.nonzero(np.isin(self.pixel[tiles], self.window(xy_m)))
-        return tiles[tile], cell
+    def codes_of(self, cells: np.ndarray) -> np.ndarray:
+        return self.codes.reshape(-1, CODE_BYTES).take(cells, axis=0)
+
+    def usable(self, tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the flat index of each usable cell of these tiles, and the row and column of its pixel."""
+        pixels = self.pixel[tiles]
+        is_usable = pixels < math.prod(self.grid.shape)
+        rows, columns = np.divmod(pixels[is_usable], self.grid.shape[1])
+        return (CELLS * tiles[:, None] + np.arange(CELLS))[is_usable], rows, columns
+
+    def around(self, xy_m: np.ndarray) -> np.ndarray:
+        """Returns the flat index of each cell in the window at a place. There are none if it was not described."""
+        cells, rows, columns = self.usable(self._tiles_in(xy_m - self.window_m, xy_m + self.window_m))
+        column, row = np.floor(~self.grid.transform @ tuple(xy_m))
+        return cells[np.hypot(rows - row, columns - column) <= self.radius_px]
 
     def bag(self, xy_m: np.ndarray) -> np.ndarray:
-        return self.codes[self.around(xy_m)]
+        return self.codes_of(self.around(xy_m))
 
-    def window_mean(self, values: np.ndarray) -> np.ndarray:
-        """Returns a raster of the mean of the cells' values in each window. It is NaN where nothing was described."""
-        return self._window_sum(self._total(values)) / self._window_counts
+    def parts(self) -> Iterator[Grid]:
+        """Yields the grid in parts that are quick to work on."""
+        rows, columns = self.grid.shape
+        for top, left in product(range(0, rows, PART_PX), range(0, columns, PART_PX)):
+            shape = min(PART_PX, rows - top), min(PART_PX, columns - left)
+            yield Grid(*self.grid.transform @ (left, top), self.grid.cell_m, shape)
+
+    def part_to_show(self, bounds_m: np.ndarray, shown_pixel_m: float) -> Grid:
+        """Returns the part of the grid that reaches into a rectangle. Pixels too small to be seen are joined."""
+        step = int(np.clip(shown_pixel_m / self.grid.cell_m, 1, self.radius_px / COARSEST_RADIUS_PX))
+        west, south, east, north = bounds_m
+        corners = np.array(self.grid.cells_of(np.array([[west, north], [east, south]]))) // step
+        (top, bottom), (left, right) = corners.tolist()
+        shape = bottom - top + 1, right - left + 1
+        return Grid(*self.grid.transform @ (step * left, step * top), step * self.grid.cell_m, shape)
+
+    def corner_of(self, part: Grid) -> tuple[int, int]:
+        """Returns the row and column of the grid at which a part of it begins."""
+        column, row = ~self.grid.transform @ (part.west_m, part.north_m)
+        return round(row), round(column)
+
+    def windows_in(self, part: Grid, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the flat index of each of a part's pixels in the windows at some places, and the row of its place."""
+        return window_pixels(part, self.radius_px / self._step(part), xy_m)
+
+    def window_means(self, part: Grid, measures: Sequence[Callable[[np.ndarray], np.ndarray]]) -> list[np.ndarray]:
+        """Returns rasters of the mean of each `measure(codes)` in each window. They are NaN off described ground."""
+        radius_px = self.radius_px / self._step(part)
+        margin_px, gap_px = int(radius_px) + GAP_PX, GAP_PX if self._step(part) == 1 else 2
+        corner_m = part.transform @ (-margin_px, -margin_px)
+        wider = Grid(*corner_m, part.cell_m, (part.shape[0] + 2 * margin_px, part.shape[1] + 2 * margin_px))
+        counts, *totals = self._totals(wider, [lambda codes: np.ones(len(codes), np.float32), *measures])
+        closing = np.ones((gap_px + 1, gap_px + 1), np.uint8)
+        is_described = cv2.morphologyEx((counts > 0).view(np.uint8), cv2.MORPH_CLOSE, closing) > 0
+        counts = window_sums(counts, radius_px)
+        counts[~is_described | (counts == 0)] = np.nan
+        inside = slice(margin_px, -margin_px)
+        return [(window_sums(total, radius_px) / counts)[inside, inside] for total in totals]
+
+    def _totals(self, part: Grid, measures: Sequence[Callable[[np.ndarray], np.ndarray]]) -> np.ndarray:
+        """Returns rasters of the sum of each `measure(codes)` in each pixel."""
+        (top, left), step, (height, width) = self.corner_of(part), self._step(part), part.shape
+        tiles = self._tiles_in(part.transform @ (0, height), part.transform @ (width, 0))
+        totals = np.zeros((len(measures), height * width), np.float32)
+        for start in range(0, len(tiles), BATCH_TILES):
+            cells, rows, columns = self.usable(tiles[start : start + BATCH_TILES])
+            rows, columns = (rows - top) // step, (columns - left) // step
+            is_inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+            codes, pixels = self.codes_of(cells[is_inside]), (rows * width + columns)[is_inside]
+            for total, measure in zip(totals, measures, strict=True):
+                np.add.at(total, pixels, measure(codes))
+        return totals.reshape(-1, height, width)
+
+    def _step(self, part: Grid) -> int:
+        return round(part.cell_m / self.grid.cell_m)
+
+    def _tiles_in(self, south_west_m: np.ndarray, north_east_m: np.ndarray) -> np.ndarray:
+        return np.sort(self._tile_tree.query(shapely.box(*south_west_m, *north_east_m)))
 
     @cached_property
-    def blocks(self) -> Blocks:
-        side_px, (rows, columns) = len(_disc(self.radius_px)), self.grid.shape
-        grid = replace(self.grid, cell_m=side_px * self.grid.cell_m, shape=(rows // side_px, columns // side_px))
-        counts = self._counts.reshape(grid.shape[0], side_px, grid.shape[1], side_px).sum(axis=(1, 3)).ravel()
-        index = np.flatnonzero(counts)
-        sums = np.zeros((len(index) + 1, CODE_BYTES), np.float32)  # The last row takes the cells that do not count.
-        for start in range(0, len(self.codes), BATCH_TILES):
-            row, column = np.divmod(self.pixel[start : start + BATCH_TILES].ravel(), columns)
-            present, block = np.unique(row // side_px * grid.shape[1] + column // side_px, return_inverse=True)
-            membership = csc_array((np.ones(len(block), np.float32), block, np.arange(len(block) + 1)))
-            codes = self.codes[start : start + BATCH_TILES].reshape(-1, CODE_BYTES).astype(np.float32)
-            sums[np.searchsorted(index, present)] += membership @ codes
-        counts = counts[index]
-        return Blocks(grid, index, sums[:-1] / counts[:, None], counts >= np.median(counts) / 2)
-
-    @cached_property
-    def _tile_search(self) -> tuple[KDTree, float]:
-        middles_m = self.corners_m.mean(axis=1)
-        return KDTree(middles_m), float(np.linalg.norm(self.corners_m - middles_m[:, None], axis=2).max())
-
-    @cached_property
-    def _counts(self) -> np.ndarray:
-        return self._total(np.ones(self.pixel.size, np.float32))
-
-    @cached_property
-    def _window_counts(self) -> np.ndarray:
-        # Not every pixel holds the middle of a cell, so one among described neighbours is described too.
-        is_described = cv2.morphologyEx((self._counts > 0).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-        return np.where(is_described, self._window_sum(self._counts), np.float32(np.nan))
-
-    def _total(self, values: np.ndarray) -> np.ndarray:
-        total = np.zeros(math.prod(self.grid.shape) + 1, np.float32)
-        np.add.at(total, self.pixel.ravel(), values)
-        return total[:-1].reshape(self.grid.shape)
-
-    def _window_sum(self, raster: np.ndarray) -> np.ndarray:
-        """Adds up the disc as bands of equally long rows. A Fourier transform would lose small values beside large."""
-        disc, total = _disc(self.radius_px), np.zeros_like(raster)
-        lengths = disc.sum(axis=1)
-        for length in np.unique(lengths):
-            across, down = np.ones(length, np.float32), (lengths == length).astype(np.float32)
-            total += cv2.sepFilter2D(raster, -1, across, down, borderType=cv2.BORDER_CONSTANT)
-        return total
-
-
-def _disc(radius_px: float) -> np.ndarray:
-    steps = np.arange(-int(radius_px), int(radius_px) + 1)
-    return np.hypot(steps, steps[:, None]) <= radius_px
-
-
-def centres_m(grid: Grid, flat_index: np.ndarray) -> np.ndarray:
-    rows, columns = np.divmod(flat_index, grid.shape[1])
-    return np.column_stack(grid.transform @ (columns + 0.5, rows + 0.5))
+    def _tile_tree(self) -> shapely.STRtree:
+        return shapely.STRtree(shapely.box(*self.corners_m.min(axis=1).T, *self.corners_m.max(axis=1).T))
 
 
 def _pixels(corners_m: np.ndarray, outline: shapely.Geometry, grid: Grid) -> np.ndarray:

@@ -10,13 +10,14 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
+from weedscout.geo.grid import Grid
 from weedscout.models.format.card import ModelCard
 from weedscout.models.marks.likeness import distance_to_nearest, mean_codes, unlike_from
 from weedscout.models.marks.scorer import Scorer
 from weedscout.models.marks.weed_classifier import LEAST_MARKS, THRESHOLD, WeedClassifier
 from weedscout.models.patches.card import CARD
 from weedscout.models.patches.marks import NOT_WEED, Marks, SavedMarks
-from weedscout.models.patches.projection import CODE_BYTES
+from weedscout.survey.patches.blocks import NO_BLOCK, Blocks, Sample
 from weedscout.survey.patches.cells import Cells
 from weedscout.survey.store.corrections import Correction, places_m
 from weedscout.survey.store.journal import Journal
@@ -43,8 +44,26 @@ class DescribedField:
         return cls(cells=cells, field=field, saved=saved, saved_names=names)
 
     @cached_property
+    def blocks(self) -> Blocks:
+        return self.cells.blocks
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(self.cells, self.blocks, self.field)
+
+    @cached_property
     def is_block_in_field(self) -> np.ndarray:
-        return shapely.contains_xy(self.field, *self.cells.blocks.xy_m.T)
+        return shapely.contains_xy(self.field, *self.blocks.xy_m.T)
+
+
+@dataclass(frozen=True, eq=False)
+class WeedRasters:
+    """What the marks say of a part of the field."""
+
+    grid: Grid
+    chance: np.ndarray  # of weed in each pixel's window; NaN where nothing was described
+    is_weed: np.ndarray  # the ground to spray as weed
+    target: np.ndarray  # the one that each window is most like, if it is weed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,60 +108,114 @@ class MarkedField:
     def classifier(self) -> WeedClassifier:
         return WeedClassifier.fit(self.marks)
 
-    @cached_property
-    def chance(self) -> np.ndarray:
-        """A raster of the chance of weed in each pixel's window. It is NaN where nothing was described."""
-        return self.classifier.chance(self._scores(self.classifier.scorer))
+    def over(self, part: Grid) -> WeedRasters:
+        """Maps a part of the cells' grid. A marked window is as the user said, whatever its chance."""
+        chance, target = self._judged(self.cells.window_means(part, [scorer.evidence for scorer in self._scorers]))
+        is_weed = self.is_weedy(chance)
+        pixels, place = self.cells.windows_in(part, self.own_xy_m)
+        is_marked_weed = self.own_target[place] != NOT_WEED
+        is_weed.flat[pixels] = False
+        is_weed.flat[pixels[is_marked_weed]] = True  # Weed goes last, to win an overlap.
+        target.flat[pixels[is_marked_weed]] = self.own_target[place[is_marked_weed]]
+        return WeedRasters(part, chance, is_weed, target)
+
+    def at(self, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the chance of weed at each of a few described places, and the target that it is most like."""
+        bags = [self.cells.bag(place_m) for place_m in xy_m]
+        return self._judged([np.array([scorer.evidence(bag).mean() for bag in bags]) for scorer in self._scorers])
+
+    def is_weedy(self, chance: np.ndarray) -> np.ndarray:
+        return (chance >= THRESHOLD) & self.has_enough_marks
 
     @cached_property
-    def is_weed(self) -> np.ndarray:
-        """A raster of the ground to spray as weed. A marked window is as the user said, whatever its chance."""
-        is_weed = (self.chance >= THRESHOLD) & self.has_enough_marks
-        for place in np.argsort(self.own_target != NOT_WEED, kind="stable"):  # Weed goes last, to win an overlap.
-            is_weed.flat[self.cells.window(self.own_xy_m[place])] = self.own_target[place] != NOT_WEED
-        return is_weed
+    def sample_chance(self) -> np.ndarray:
+        scorer = self.classifier.scorer
+        return self.classifier.chance(scorer.of_mean(self.described.sample.window_means(self.cells, scorer.evidence)))
 
     @cached_property
-    def target(self) -> np.ndarray:
-        """A raster of the target that each window is most like, if it is weed."""
-        weeds = self.marks[self.marks.is_weed]
-        marked = np.unique(weeds.target)
-        target = np.full(self.cells.grid.shape, marked[0] if len(marked) else 0, np.uint8)
-        best = np.full(target.shape, -np.inf, np.float32)
-        for one in marked if len(marked) > 1 else ():
-            scores = self._scores(Scorer.fit(self.marks, self.marks.target == one))
-            target[scores > best], best = one, np.fmax(best, scores)
-        for xy_m, own in zip(self.own_xy_m, self.own_target, strict=True):
-            if own != NOT_WEED:
-                target.flat[self.cells.window(xy_m)] = own
-        return target
+    def sample_nearest_mark(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distance in metres from each block of the sample to the nearest marked place, and that place's row."""
+        return KDTree(self.own_xy_m).query(self.described.blocks.xy_m[self.described.sample.blocks])
 
-    @cached_property
-    def block_apart(self) -> np.ndarray:
-        """How far the look of each block is from that of the nearest mark."""
-        return distance_to_nearest(self.cells.blocks.mean_codes, mean_codes(self.marks))
+    @property
+    def weedy_share(self) -> float:
+        is_weed, (off_m, place) = self.is_weedy(self.sample_chance), self.sample_nearest_mark
+        is_marked = off_m <= self.cells.window_m / 2
+        is_weed[is_marked] = self.own_target[place[is_marked]] != NOT_WEED
+        return float(is_weed.sum() / max(len(is_weed), 1))
 
-    @cached_property
-    def is_block_known(self) -> np.ndarray:
-        """Whether the marks can speak for each block. If not, it is unseen."""
-        if not self.has_enough_marks:
-            return np.zeros(len(self.block_apart), bool)
-        blocks = self.cells.blocks
-        marked = np.ravel_multi_index(blocks.grid.cells_of(self.own_xy_m), blocks.grid.shape)
-        return (self.block_apart <= unlike_from(self.marks)) | ~blocks.is_whole | np.isin(blocks.index, marked)
+    @property
+    def unlike_share(self) -> float:
+        is_unlike = ~self.is_known(self.described.sample.blocks)
+        return float(is_unlike.sum() / max(len(is_unlike), 1))
 
-    def block_raster(self, values: np.ndarray) -> np.ndarray:
-        """Returns a raster of a value for each block, with zero where nothing was described."""
-        blocks = self.cells.blocks
-        raster = np.zeros(blocks.grid.shape, values.dtype)
-        raster.flat[blocks.index] = values
-        return raster
+    def apart(self, blocks: np.ndarray) -> np.ndarray:
+        """Returns how far the look of each of these blocks is from that of the nearest mark."""
+        return distance_to_nearest(self.described.blocks.mean_codes, blocks, self._mean_codes)
+
+    def is_known(self, blocks: np.ndarray) -> np.ndarray:
+        """Says whether the marks can speak for each of these blocks. If not, it is unseen."""
+        is_known = (blocks != NO_BLOCK) & self.has_enough_marks
+        if len(rows := blocks[is_known]):
+            is_marked = np.isin(rows, self.described.blocks.at(self.own_xy_m))
+            is_like = self.apart(rows) <= self._unlike_from
+            is_known[is_known] = is_like | is_marked | ~self.described.blocks.is_whole[rows]
+        return is_known
 
     def as_saved(self) -> SavedMarks:
         return SavedMarks(self.marks, self.names, self.cells.projection)
 
-    def _scores(self, scorer: Scorer) -> np.ndarray:
-        return scorer.of_mean(self.cells.window_mean(scorer.evidence(self.cells.codes.reshape(-1, CODE_BYTES))))
+    # The files and the page still ask for whole rasters.
+
+    @cached_property
+    def _whole(self) -> WeedRasters:
+        return self.over(self.cells.grid)
+
+    @property
+    def chance(self) -> np.ndarray:
+        return self._whole.chance
+
+    @property
+    def is_weed(self) -> np.ndarray:
+        return self._whole.is_weed
+
+    @property
+    def target(self) -> np.ndarray:
+        return self._whole.target
+
+    @cached_property
+    def is_block_known(self) -> np.ndarray:
+        return self.is_known(np.arange(len(self.described.blocks.xy_m)))
+
+    def block_raster(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values, values.dtype.type(0))[self.described.blocks.number]
+
+    @cached_property
+    def _marked_targets(self) -> np.ndarray:
+        return np.unique(self.marks.target[self.marks.is_weed]).astype(np.uint8)
+
+    @cached_property
+    def _scorers(self) -> list[Scorer]:
+        """The scorer of any weed, and then one for each target, if there are several."""
+        targets = self._marked_targets if len(self._marked_targets) > 1 else ()
+        return [self.classifier.scorer, *(Scorer.fit(self.marks, self.marks.target == one) for one in targets)]
+
+    def _judged(self, evidence: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the chance and the target that follow from each scorer's mean evidence."""
+        of_weed, *of_targets = (scorer.of_mean(mean) for scorer, mean in zip(self._scorers, evidence, strict=True))
+        target = np.full(of_weed.shape, self._marked_targets.max(initial=0), np.uint8)
+        if of_targets:
+            target = self._marked_targets[np.argmax(of_targets, axis=0)]
+        # More than three digits would mean nothing, and would double the size of the file.
+        return self.classifier.chance(of_weed).astype(np.float16).astype(np.float32), target
+
+    @cached_property
+    def _mean_codes(self) -> np.ndarray:
+        return mean_codes(self.marks)
+
+    @cached_property
+    def _unlike_from(self) -> float:
+        return unlike_from(self.marks)
 
 
 def keep_marks(journal: Journal, card: ModelCard, tensors: bytes) -> MarksSource:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 import shapely
 from scipy.spatial import KDTree
@@ -12,14 +11,15 @@ from weedscout.models.farthest_points import farthest_points
 from weedscout.models.format.model_file import ModelFile, prepare_destination
 from weedscout.models.loading import read_model
 from weedscout.models.marks.weed_classifier import LEAST_MARKS
-from weedscout.survey.patches.cells import centres_m
 from weedscout.survey.patches.marked_field import MarkedField
+from weedscout.survey.patches.windows import centres_m
 from weedscout.survey.review.questions import interleaved
 from weedscout.survey.review.replies import Plant
 from weedscout.survey.review.snapshot import Snapshot
 
 STROKE_STEP, MAX_STROKE_PLACES = 0.75, 200  # The step is in windows.
-MAX_CANDIDATES, DOUBTFUL_CANDIDATES = 20_000, 200
+DOUBTFUL_CANDIDATES = 200
+SPARE_CANDIDATES = 3  # For each doubtful place that is wanted, this many are looked at closely.
 UNLIKE_EVERY = 3  # One proposal in this many is of ground that is unlike the marks.
 
 
@@ -43,18 +43,17 @@ def places_along(marked: MarkedField, path_m: np.ndarray) -> np.ndarray:
 def propose(snapshot: Snapshot, count: int) -> list[Plant]:
     """Returns the places that are most worth a mark: those that it is least sure of, and those unlike any mark."""
     marked = marked_field(snapshot)
-    cells, blocks = marked.cells, marked.cells.blocks
-    is_open = marked.described.is_block_in_field & blocks.is_whole
-    is_open &= np.isinf(KDTree(marked.own_xy_m).query(blocks.xy_m, distance_upper_bound=cells.window_m)[0])
-    rows = np.flatnonzero(is_open & np.isfinite(marked.chance[cells.grid.cells_of(blocks.xy_m)]))
-    xy_m = blocks.xy_m[_varied(marked, rows[:: len(rows) // MAX_CANDIDATES + 1], count)]
-    if min(marked.marks.counts) and len(rows):
-        doubtful_m = _doubtful_places(marked, rows, count)
+    cells, blocks, sampled = marked.cells, marked.described.blocks, marked.described.sample.blocks
+    is_far_from_marks = marked.sample_nearest_mark[0] > cells.window_m
+    is_open = is_far_from_marks & blocks.is_whole[sampled] & np.isfinite(marked.sample_chance)
+    xy_m = blocks.xy_m[_varied(marked, sampled[is_open], count)]
+    if min(marked.marks.counts) and len(xy_m):
+        doubtful_m = _doubtful_places(marked, sampled[is_open], marked.sample_chance[is_open], count)
         xy_m = xy_m[KDTree(doubtful_m).query(xy_m)[0] > cells.window_m]
         xy_m = np.vstack([doubtful_m, xy_m])[interleaved(len(doubtful_m), len(xy_m), UNLIKE_EVERY)[:count]]
-    pixels = cells.grid.cells_of(xy_m)
-    is_known = marked.block_raster(marked.is_block_known)[blocks.grid.cells_of(xy_m)]
-    labels = np.where(is_known, np.where(marked.is_weed[pixels], "weed", "crop"), "green").tolist()
+    chances, targets = marked.at(xy_m)
+    is_known = marked.is_known(blocks.at(xy_m))
+    labels = np.where(is_known, np.where(marked.is_weedy(chances), "weed", "crop"), "green").tolist()
     lon_lat = snapshot.viewpoints.map_frame.to_lon_lat(xy_m).tolist()
     return [
         Plant(
@@ -67,30 +66,30 @@ def propose(snapshot: Snapshot, count: int) -> list[Plant]:
             doubtful=True,
             checked=False,
         )
-        for (lon, lat), label, target, chance in zip(
-            lon_lat, labels, marked.target[pixels], marked.chance[pixels], strict=True
-        )
+        for (lon, lat), label, target, chance in zip(lon_lat, labels, targets, chances, strict=True)
     ]
 
 
-def _doubtful_places(marked: MarkedField, rows: np.ndarray, count: int) -> np.ndarray:
+def _doubtful_places(marked: MarkedField, blocks: np.ndarray, chance: np.ndarray, count: int) -> np.ndarray:
     """Returns places in some of these blocks, each centred on the cell that raises the doubt."""
-    cells, blocks_m = marked.cells, marked.cells.blocks.xy_m
-    # The fringe of a clear weed has a middling chance too, so each block is judged by the highest chance near it.
-    near = np.ones((2 * int(cells.radius_px) + 1,) * 2, np.uint8)
-    chance = cv2.dilate(np.nan_to_num(marked.chance), near)[cells.grid.cells_of(blocks_m[rows])]
-    # While there are few marks of weed, the likeliest weed is worth more than the most doubtful ground.
-    worth = -np.abs(chance - 0.5) if marked.marks.counts[0] >= LEAST_MARKS else chance
-    shortlist = rows[np.argsort(-worth, kind="stable")[: min(DOUBTFUL_CANDIDATES, len(rows) // 10 + 1)]]
-    pixels = []
-    for block_m in blocks_m[_varied(marked, shortlist, count)]:
+
+    def most_worth(chance: np.ndarray, count: int) -> np.ndarray:
+        # While there are few marks of weed, the likeliest weed is worth more than the most doubtful ground.
+        worth = -np.abs(chance - 0.5) if marked.marks.counts[0] >= LEAST_MARKS else chance
+        return np.argsort(-worth, kind="stable")[:count]
+
+    cells, pixels = marked.cells, []
+    shortlist = blocks[most_worth(chance, min(DOUBTFUL_CANDIDATES, len(blocks) // 10 + 1))]
+    for block_m in marked.described.blocks.xy_m[_varied(marked, shortlist, SPARE_CANDIDATES * count)]:
         around = cells.around(block_m)
-        pixels.append(cells.pixel[around][marked.classifier.scorer.evidence(cells.codes[around]).argmax()])
-    return centres_m(cells.grid, np.array(list(dict.fromkeys(pixels))))
+        pixels.append(cells.pixel.flat[around[marked.classifier.scorer.evidence(cells.codes_of(around)).argmax()]])
+    xy_m = centres_m(cells.grid, np.unique(np.array(pixels, int)))
+    # The fringe of a clear weed has a middling chance too, which is no longer so once the place is centred on it.
+    return xy_m[most_worth(marked.at(xy_m)[0], count)]
 
 
-def _varied(marked: MarkedField, rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[farthest_points(marked.cells.blocks.mean_codes[rows], count, marked.block_apart[rows])]
+def _varied(marked: MarkedField, blocks: np.ndarray, count: int) -> np.ndarray:
+    return blocks[farthest_points(marked.described.blocks.mean_codes[blocks], count, marked.apart(blocks))]
 
 
 def save_marks(snapshot: Snapshot, out: Path) -> None:
