@@ -21,6 +21,7 @@ def _tune_process() -> None:
     """Changes process-wide settings for speed and quiet. Only the command does this, since a library should not."""
     for library in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(library, "1")  # Our threads fill the cores, so theirs would only compete.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would look through every installed package.
     if not sys.warnoptions:  # Other libraries' warnings are hidden, since weedscout gives its own.
         warnings.filterwarnings("ignore", module=r"(?!weedscout)")
     gc.set_threshold(50_000)  # Importing creates many objects but no garbage, so collect less often.

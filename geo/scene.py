@@ -114,3 +114,15 @@ class Scene:
         far = np.unique(row[np.linalg.norm(xy_m - nadir_m[row], axis=1) > reach_m[row]])
         shapes[far] = shapely.intersection(shapes[far], shapely.buffer(shapely.points(nadir_m[far]), reach_m[far]))
         return shapes
+
+    def bounds_px(self, frames: np.ndarray, parts_m: np.ndarray) -> np.ndarray:
+        """Returns the rectangle in each picture around a part of its footprint. That of an empty part is inside out."""
+        step_m = self.gsd_m(frames) * self.whole_xyxy_px(frames).max(axis=1) / OUTLINE_STEPS
+        xy_m, row = shapely.get_coordinates(shapely.segmentize(parts_m, step_m), return_index=True)
+        xy_px, bounds_px = (
+            self.to_pixels(frames[row], xy_m),
+            np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(frames), 1)),
+        )
+        np.minimum.at(bounds_px[:, :2], row, xy_px)
+        np.maximum.at(bounds_px[:, 2:], row, xy_px)
+        return bounds_px

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from weedscout.images import Pyramid
 from weedscout.models.detections import Detections
 
 # Greenness is (G - R) / (R + G + B + DARK_LEVELS). Soil, straw and stones lie at or below zero.
@@ -20,6 +21,7 @@ MIN_AREA_PX = 4
 MIN_STRENGTH = 1.4  # fainter patches are mostly a codec's colour noise
 CANOPY_SQUARE_M, CLOSED_COVER = 1.0, 0.8
 PATCH, CLOSED_CANOPY = 0, 1  # the classes of unexplained green
+_BLUR = np.array([0.25, 0.5, 0.25], np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ class Patches:
 
 def green_strength(rgb: np.ndarray, most_blue: float = MOST_BLUE) -> np.ndarray:
     """Returns by how many levels each pixel is greener than the picture's soil and noise, or 0 if it is not green."""
-    rgb = cv2.GaussianBlur(rgb, (3, 3), 0)
+    rgb = cv2.sepFilter2D(rgb, -1, _BLUR, _BLUR)  # in half of GaussianBlur's time
     step = max(1, int((rgb[..., 0].size / 10_000) ** 0.5))
     red, green, blue = rgb[::step, ::step].reshape(-1, 3).T.astype(np.float32)
     reddest, soil = np.quantile((green - red) / (red + green + blue + DARK_LEVELS), [0.05, 0.25])
@@ -96,7 +98,7 @@ def green_outside(rgb: np.ndarray, boxes_xyxy_px: np.ndarray, step_px: int, back
     height, width = np.array(rgb.shape[:2]) // step_px
     if not height * width:
         return Detections.empty()
-    small = cv2.resize(rgb[: height * step_px, : width * step_px], (width, height), interpolation=cv2.INTER_AREA)
+    small = Pyramid(rgb[: height * step_px, : width * step_px]).reduced(step_px)
     strength, is_boxed = green_strength(small, backstop.most_blue), np.zeros(small.shape[:2], bool)
     closed = _closed_squares(strength, backstop.canopy_square_px) if backstop.canopy_square_px else Detections.empty()
     margin = np.array([-1, -1, 1, 1]) * BOX_MARGIN_PX

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image
 from pyproj import Geod
 
@@ -139,6 +140,17 @@ def into_flights(photos: Sequence[PhotoTags]) -> Iterator[list[PhotoTags]]:
     yield flight
 
 
+def read_photo(path: Path) -> np.ndarray:
+    """Returns a photo's pixels as the sensor recorded them.
+
+    A sound JPEG is decoded straight into an array, in half Pillow's time. Pillow judges any that has a flaw.
+    """
+    with open_image(path) as image, suppress(ValueError):
+        if image.format in ("JPEG", "MPO") and image.mode == "RGB":
+            return simplejpeg.decode_jpeg(path.read_bytes(), strict=True)
+    return read_rgb(path, upright=False)
+
+
 class Photos:
     """One camera's photos in the order taken, read like the frames of a video."""
 
@@ -161,4 +173,4 @@ class Photos:
         for index in indices:
             with suppress(ImageryError):
                 self.packets_decoded += 1
-                yield Picture(index, read_rgb(self.photos[index].path, upright=False))
+                yield Picture(index, read_photo(self.photos[index].path))

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import shapely
 
@@ -20,11 +21,12 @@ from weedscout.survey.frames.flight import Flight, assemble
 from weedscout.survey.frames.neighbours import Neighbours
 from weedscout.survey.live.superseding import keep_if_of_another_day, not_flown_again
 from weedscout.survey.options.remembering import MapJob
-from weedscout.survey.products.finishing import finish, place
-from weedscout.survey.run import Run
 from weedscout.survey.store.folder import FRAMES, REPAIRED, lock_run_folder
 from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.recordings import earlier_recordings
+
+if TYPE_CHECKING:
+    from weedscout.survey.run import Run
 
 
 class CardPart(TypedDict):
@@ -42,7 +44,7 @@ def map_flight(
     *,
     progress: Progress = lambda finished, total: None,
     **options: Any,
-) -> Run:
+) -> "Run":
     """Maps a memory card, folders or files into the run folder `out`. Repeating an interrupted call resumes it.
 
     `options` are the fields of `MapOptions`: boundary, rate_l_ha, gnss, model and the rest. Those that the run
@@ -60,7 +62,7 @@ def survey(
     workers: Workers | None = None,
     part: CardPart | None = None,
     card: Card | None = None,
-) -> Run:
+) -> "Run":
     """Does the work of `map_flight`. A caller may also mark the flight as synthetic, or supply its own workers.
 
     A caller that maps several fields gives each its `part`, and may give the `card` that it has already opened.
@@ -72,6 +74,8 @@ def survey(
             job = replace(job, spraying=job.spraying.changed(part["spraying"]))
             journal.note({"areas": {"setback_m": job.spraying.setback_m or 0}})
         loading = background.submit(workers.detector, job.options.model, job.options.device)
+        # The later stages are imported while the card's first frame is decoded, which leaves a core idle.
+        background.submit(import_module, "weedscout.survey.products.finishing")
         card = card or open_card(inputs, job.options.input_overrides(), out / REPAIRED)
         recordings = _of_part(card, part, inputs) if part else usable_recordings(card, inputs)
         flight = assemble(recordings, job.boundary_lon_lat, job.options)
@@ -83,6 +87,9 @@ def survey(
         if part and part["neighbours"]:
             runs = [out.with_name(name) for name in part["neighbours"]]
             executor.neighbours = Neighbours.of(flight, shapely.from_wkb(part["neighbours_wkb"]), runs)
+        from weedscout.survey.products.finishing import finish, place
+        from weedscout.survey.run import Run
+
         solution, manifest = place(executor, job)
         finish(out, executor, solution, manifest | {"passed_over": card.passed_over, "synthetic": is_synthetic}, job)
     return Run(out)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -33,6 +34,31 @@ class Yuv420:
         from_rgb = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
         matrix = np.linalg.inv(from_rgb) * (1 if is_full_range else 255 / np.array([219, 224, 224]))
         return cls(planes, np.column_stack([matrix, -matrix @ [0 if is_full_range else 16, 128, 128]]))
+
+
+class Pyramid:
+    """A picture that is wanted at several sizes. Its full-size pixels are read only once, since each half is kept.
+
+    Halving is also three times as fast as OpenCV's averaging by any other factor.
+    """
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.size_px = pixels.shape[1], pixels.shape[0]
+        self._levels = [pixels]
+
+    def reduced(self, factor: int) -> np.ndarray:
+        """Returns the means of squares of `factor` pixels. Those that the right or bottom edge cuts may be left out."""
+        factor = min(factor, *self.size_px)
+        halvings = factor.bit_length() - 1
+        while len(self._levels) <= halvings:
+            height, width = np.array(self._levels[-1].shape[:2]) // 2 * 2
+            self._levels.append(_averaged(self._levels[-1][:height, :width], 0.5))
+        level = self._levels[halvings]
+        return level if factor == 2**halvings else _averaged(level, 2**halvings / factor)
+
+
+def _averaged(pixels: np.ndarray, scale: float) -> np.ndarray:
+    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 
 @contextmanager

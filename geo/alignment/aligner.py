@@ -1,6 +1,6 @@
 """Corrects a flight's camera poses by incremental bundle adjustment, as its frames arrive."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import shapely
@@ -13,11 +13,12 @@ from weedscout.geo.alignment.adjustment import Adjustment
 from weedscout.geo.alignment.features import Features
 from weedscout.geo.alignment.first_guess import MAX_LAG_SDS, guess
 from weedscout.geo.alignment.interpolation import interpolate
+from weedscout.geo.alignment.matching import Mapper, Pairs, find_links
 from weedscout.geo.alignment.observations import ControlObservations
 from weedscout.geo.alignment.pairs import consecutive_pairs, other_pairs
 from weedscout.geo.alignment.parameters import Bias, Parameters
 from weedscout.geo.alignment.priors import GNSS, Gnss
-from weedscout.geo.alignment.tie_points import TiePoints, link
+from weedscout.geo.alignment.tie_points import TiePoints
 from weedscout.geo.rotations import about_vertical
 from weedscout.geo.scene import Scene
 from weedscout.geo.telemetry_poses import TelemetryPoses
@@ -40,14 +41,14 @@ class Aligner:
         telemetry: TelemetryPoses,
         gnss: Gnss,
         control: ControlObservations,
-        map_: Callable[..., Iterator[TiePoints]] = map,
+        map_: Mapper = map,
     ) -> None:
         """Pass a thread pool's `map` as `map_` to match frames in parallel."""
         self.scene, self.telemetry, self.gnss = scene, telemetry, gnss
         self.parameters = Parameters(scene, telemetry)
         self.tie_points = TiePoints.join([])
         self._control, self._map = control, map_
-        self._features: dict[int, Features] = {}
+        self._features: dict[int, Callable[[], Features]] = {}
         self._footprints: dict[int, shapely.Polygon] = {}
         self._tried: set[tuple[int, int]] = set()
         self._new: list[int] = []
@@ -78,8 +79,12 @@ class Aligner:
         return connected_components(graph, directed=False)[1][frames]
 
     def add(self, frame: int, features: Features) -> None:
+        self.add_stored(frame, lambda: features)
+
+    def add_stored(self, frame: int, read: Callable[[], Features]) -> None:
+        """Adds a frame whose features are read whenever it is matched, so that a long flight's need not be held."""
         if frame not in self._features:
-            self._features[frame] = features
+            self._features[frame] = read
             self._new.append(frame)
 
     def update(self) -> None:
@@ -134,7 +139,7 @@ class Aligner:
         self._footprints.update(zip(new.tolist(), self.scene.footprints(new), strict=True))
         moving = new if local else self.frames
         for choose in (consecutive_pairs, other_pairs):
-            found = TiePoints.join(list(self._map(self._link, self._untried_pairs(choose, moving))))
+            found = self._match(self._untried_pairs(choose, moving))
             links_before = len(self.tie_points)
             if len(found):
                 moving = np.union1d(moving, self._accept_links(found))
@@ -151,38 +156,35 @@ class Aligner:
             self._apply_first_guess(guessed, np.array([first.turn_and_height[frame] for frame in guessed.tolist()]))
         return guessed
 
-    def _link(self, pair: tuple[int, int]) -> TiePoints:
-        """Matches a pair of frames. Where their poses are roughly known, it rejects matches that contradict them."""
-        scene, telemetry, frames = self.scene, self.telemetry, np.array(pair)
-
-        def is_possible(xy_px: np.ndarray) -> np.ndarray:
-            ground_m = scene.to_ground(frames.repeat(xy_px.shape[1]), xy_px.reshape(-1, 2))[:, :2].reshape(xy_px.shape)
-            apart_m, by_lag = ground_m[0] - ground_m[1], np.subtract(*telemetry.velocity_m_s[frames, :2])
-            max_lag_s = MAX_LAG_SDS * telemetry.lag_sd_s[frames].max()
-            lag_s = np.clip(apart_m @ by_lag / (by_lag @ by_lag + 1e-9), -max_lag_s, max_lag_s)
-            slip_m = self._max_slip_m(frames) + UNKNOWN_TILT_RAD * scene.clearance_m(frames).max()
-            return np.linalg.norm(apart_m - lag_s[:, None] * by_lag, axis=1) < slip_m
-
-        features, cameras = [self._features[frame] for frame in pair], [scene.camera(frame) for frame in pair]
-        is_oriented, has_attitude = (
-            self._oriented[frames].all(),
-            (telemetry.has_heading & telemetry.has_tilt)[frames].all(),
+    def _match(self, frames: np.ndarray) -> TiePoints:
+        """Returns the links that these pairs of frames have, in their order."""
+        scene, telemetry = self.scene, self.telemetry
+        by_lag_m_s = telemetry.velocity_m_s[frames[:, 0], :2] - telemetry.velocity_m_s[frames[:, 1], :2]
+        clearance_m = scene.clearance_m(frames.ravel()).reshape(-1, 2).max(axis=1)
+        pairs = Pairs(
+            frames=frames,
+            footprints=np.array([self._footprints[frame] for frame in frames.ravel().tolist()], object).reshape(-1, 2),
+            slip_m=self._max_slip_m(frames) + UNKNOWN_TILT_RAD * clearance_m,
+            sweep_m=by_lag_m_s * MAX_LAG_SDS * telemetry.lag_sd_s[frames].max(axis=1, keepdims=True),
         )
+        is_oriented = self._oriented[frames].all(axis=1)
+        is_guided = is_oriented | (telemetry.has_heading & telemetry.has_tilt)[frames].all(axis=1)
+        guided = find_links(scene, pairs[is_guided], self._features, True, self._map)
         # Similar ground elsewhere can match better than the true overlap, so the telemetry is ignored only if no
         # match agrees with it.
-        found = link(pair, features, cameras, is_possible if is_oriented or has_attitude else None)
-        if has_attitude and not is_oriented and not len(found):
-            return link(pair, features, cameras, None)
-        return found
+        as_number = [len(scene.poses), 1]
+        is_open = ~is_oriented & ~np.isin(frames @ as_number, guided.frames @ as_number)
+        found = TiePoints.join([guided, find_links(scene, pairs[is_open], self._features, False, self._map)])
+        return found[np.argsort(found.frames @ as_number)]
 
-    def _untried_pairs(self, choose: Callable[..., np.ndarray], frames: np.ndarray) -> list[tuple[int, int]]:
+    def _untried_pairs(self, choose: Callable[..., np.ndarray], frames: np.ndarray) -> np.ndarray:
         """Returns the pairs that `choose` picks and that have not been matched before, and marks them as tried."""
         numbers = self.frames
         footprints = np.array([self._footprints[frame] for frame in numbers.tolist()], object)
         chosen = np.sort(numbers[choose(footprints, np.searchsorted(numbers, frames))], axis=1)
         pairs = sorted(set(map(tuple, chosen.tolist())) - self._tried)
         self._tried.update(pairs)
-        return pairs
+        return np.array(pairs, int).reshape(-1, 2)
 
     def _apply_first_guess(self, frames: np.ndarray, turn_and_height: np.ndarray) -> None:
         """Applies the first guess to the frames' headings and, if the logged heights are far off, to the relief."""

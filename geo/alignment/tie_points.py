@@ -41,34 +41,45 @@ def link(
     frames: tuple[int, int],
     features: Sequence[Features],
     cameras: Sequence[Camera],
-    is_possible: Callable[[np.ndarray], np.ndarray] | None,
+    is_possible: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> TiePoints:
     """Matches two frames' features, and returns one link if they show the same piece of ground, or else none.
 
     `is_possible` takes the (2, n, 2) matched pixels, and says which of the matches to keep.
     """
-    a, b = features
+    xy_px = match(*features)
+    if is_possible:
+        xy_px = xy_px[:, is_possible(xy_px)]
+    return verified(np.array(frames), xy_px, np.array(list(map(ideal_working_px, cameras, xy_px))))
+
+
+def match(a: Features, b: Features) -> np.ndarray:
+    """Returns the (2, n, 2) pixels of the features that look the same in both, one to one and best first."""
     if min(len(a.xy_px), len(b.xy_px)) < MIN_MATCHES or a.descriptors.shape[1] != b.descriptors.shape[1]:
-        return TiePoints.join([])
+        return np.empty((2, 0, 2))
     distance, nearest = _two_nearest(a.descriptors, b.descriptors)
     in_a = np.flatnonzero(distance[:, 0] < MAX_DISTANCE_RATIO * distance[:, 1])
     in_a = in_a[np.argsort(distance[in_a, 0], kind="stable")]
-    in_a = in_a[np.sort(np.unique(nearest[in_a], return_index=True)[1])]  # one to one, best first
-    xy_px = np.stack([a.xy_px[in_a], b.xy_px[nearest[in_a]]]).astype(float)
-    if is_possible and len(in_a) >= MIN_MATCHES:
-        xy_px = xy_px[:, is_possible(xy_px)]
+    in_a = in_a[np.sort(np.unique(nearest[in_a], return_index=True)[1])]
+    return np.stack([a.xy_px[in_a], b.xy_px[nearest[in_a]]]).astype(float)
+
+
+def ideal_working_px(camera: Camera, xy_px: np.ndarray) -> np.ndarray:
+    """Returns where the pixels would lie, from the centre of the reduced picture, if the lens did not distort."""
+    return camera.rays(xy_px)[:, :2] * camera.focal_px / working_scale(camera.size_px)
+
+
+def verified(frames: np.ndarray, xy_px: np.ndarray, ideal_px: np.ndarray) -> TiePoints:
+    """Returns one link if enough of a pair's matches lie on one plane, or else none."""
     if xy_px.shape[1] < MIN_MATCHES:
         return TiePoints.join([])
-
-    ideal_a, ideal_b = (
-        camera.rays(xy)[:, :2] * camera.focal_px / working_scale(camera.size_px)
-        for camera, xy in zip(cameras, xy_px, strict=True)
+    homography, fits = cv2.findHomography(
+        ideal_px[0], ideal_px[1], cv2.USAC_PROSAC, MAX_MISFIT_WORKING_PX, maxIters=1000
     )
-    homography, fits = cv2.findHomography(ideal_a, ideal_b, cv2.USAC_PROSAC, MAX_MISFIT_WORKING_PX, maxIters=1000)
     if homography is None or fits.sum() < MIN_MATCHES:
         return TiePoints.join([])
     xy_px = xy_px[:, fits.ravel() > 0]
-    return TiePoints(np.array([frames]), xy_px[None, :, _spread_out(xy_px[0])], np.array([xy_px.shape[1]]))
+    return TiePoints(frames[None], xy_px[None, :, _spread_out(xy_px[0])], np.array([xy_px.shape[1]]))
 
 
 def _two_nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,14 @@
 """Analysing one frame's pixels. That needs no other frame, so any thread or machine can do it."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 import shapely
-from PIL import Image
+import simplejpeg
 
 from weedscout.geo.alignment.features import Features, find_features
+from weedscout.images import Pyramid
 from weedscout.models.detections import Detections
 from weedscout.models.inference.detector import Detector
 from weedscout.notices import Cause
@@ -76,23 +75,27 @@ def analyse_frames(recording: Recording, requests: Sequence[FrameRequest], detec
 
 
 def analyse_picture(picture: Picture, request: FrameRequest, kind: str, detector: Detector) -> AnalysedFrame:
-    result = _frame_result(picture, request, kind, detector)
-    return result, None if result.fault is Cause.NO_DATA else _encode(picture, kind == "video")
+    pyramid = Pyramid(picture.rgb)
+    result = _frame_result(picture, pyramid, request, kind, detector)
+    return result, None if result.fault is Cause.NO_DATA else _encode(picture, pyramid, kind == "video")
 
 
-def _frame_result(picture: Picture, request: FrameRequest, kind: str, detector: Detector) -> FrameResult:
+def _frame_result(
+    picture: Picture, pyramid: Pyramid, request: FrameRequest, kind: str, detector: Detector
+) -> FrameResult:
     assessment = assess(picture, (detector.card.gsd_m or 0) / request.gsd_m)
     if assessment.fault:
         return FrameResult(request, assessment.fault)
     parts = [part for part in (picture.shown_px, assessment.part_px) if part is not None]
     legible_px = shapely.intersection_all(parts) if parts else None
-    features = Features.empty() if kind == "mosaic" else find_features(picture.rgb, kind == "video")
+    features = Features.empty() if kind == "mosaic" else find_features(pyramid, kind == "video")
     result = FrameResult(
         request,
         None,
         features=features,
         legible_px=legible_px,
-        thumbnail_jpeg=_thumbnail(picture.rgb),
+        # The colour is not subsampled, because a plant is only a few pixels wide.
+        thumbnail_jpeg=_jpeg(pyramid.reduced(THUMBNAIL_STEP_PX), quality=85, colours="444"),
         quality=assessment.quality,
     )
     if detector.card.describes_cells:  # That is done once the poses are known, so that no ground is described twice.
@@ -114,20 +117,12 @@ def searched(result: FrameResult, picture: Picture, kind: str, detector: Detecto
     )
 
 
-def _thumbnail(rgb: np.ndarray) -> bytes:
-    width, height = np.maximum(np.array(rgb.shape[1::-1]) // THUMBNAIL_STEP_PX, 1)
-    sampled = cv2.resize(rgb, (3 * width, 3 * height))  # Averaging every pixel would take five times as long.
-    small = cv2.resize(sampled, (width, height), interpolation=cv2.INTER_AREA)
-    # The colour is not subsampled, because a plant is only a few pixels wide.
-    Image.fromarray(small).save(buffer := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-    return buffer.getvalue()
-
-
-def _encode(picture: Picture, is_video: bool) -> EncodedFrame:
+def _encode(picture: Picture, pyramid: Pyramid, is_video: bool) -> EncodedFrame:
     if picture.standalone_mp4:
         return EncodedFrame(".mp4", picture.standalone_mp4)
-    image, buffer = Image.fromarray(picture.rgb), io.BytesIO()
-    if not is_video:
-        image = image.reduce(-(-max(image.size) // PREVIEW_SIDE_PX))
-    image.save(buffer, "JPEG", quality=92)
-    return EncodedFrame(".jpg", buffer.getvalue())
+    rgb = picture.rgb if is_video else pyramid.reduced(-(-max(pyramid.size_px) // PREVIEW_SIDE_PX))
+    return EncodedFrame(".jpg", _jpeg(rgb, quality=92))
+
+
+def _jpeg(rgb: np.ndarray, quality: int, colours: str = "420") -> bytes:
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), quality, colorsubsampling=colours, fastdct=False)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from weedscout.files import atomic_write, file_digest
+from weedscout.geo.alignment.features import Features
 from weedscout.models.inference.detector import Detector
 from weedscout.notices import Cause
 from weedscout.stream.recording import Recording
@@ -23,6 +24,7 @@ from weedscout.survey.store.journal import Journal, for_model
 
 SAME_SCALE = 1.25  # Detections are kept if the scale that they assumed is within this factor of the true one.
 DIGEST_BYTES = 1 << 16
+SHARE_SLACK = 0.01  # of a share's side, and well inside its margin
 
 # Takes the number of frames finished, and the number asked for so far.
 Progress = Callable[[int, int], None]
@@ -77,6 +79,12 @@ class FrameExecutor:
             if digest in first and (result := self.journal.frame_result(digest, index)):
                 yield first[digest] + index, result
 
+    def features(self, frame: int) -> Features:
+        """Returns the features of a frame that has been analysed."""
+        return stored_features(
+            self.journal, self.digests[self.flight.scene.recording[frame]], int(self.flight.index[frame])
+        )
+
     def analyse(self, frames: np.ndarray, search_xyxy_px: np.ndarray) -> Iterator[tuple[int, FrameResult]]:
         """Analyses the sorted `frames`, and yields each with its result. Results in the journal are reused."""
         if self.neighbours and len(frames):
@@ -108,7 +116,9 @@ class FrameExecutor:
                 for analysed in self._from_neighbours(number, list(requests.values())):
                     del requests[analysed[0].request.index]
                     yield from self._store(number, [analysed])
-                for job in recording.frames.jobs(list(requests)):
+                # The longest jobs go first, so that no core is left to finish one alone.
+                jobs, cost = recording.frames.jobs(list(requests)), recording.frames.packets_needed
+                for job in sorted(jobs, key=lambda job: -cost[job[-1]]):
                     wanted = [requests[index] for index in job]
                     running.append((number, pool.submit(workers.analyse_frames, recording, wanted, self.detector)))
                     if len(running) > 4 * workers.at_once:  # The decoders must not outrun a slow disk.
@@ -139,6 +149,12 @@ def keep(journal: Journal, frames_folder: Path, digest: str, result: FrameResult
     )
 
 
+def stored_features(journal: Journal, digest: str, index: int) -> Features:
+    result = journal.frame_result(digest, index)
+    assert result is not None
+    return result.features
+
+
 def write_picture(frames_folder: Path, digest: str, index: int, encoded: EncodedFrame) -> str:
     with atomic_write(frames_folder / (name := picture_name(digest, index, encoded.suffix))) as scratch:
         scratch.write_bytes(encoded.content)
@@ -160,6 +176,8 @@ def drop_unlisted_pictures(journal: Journal, frames_folder: Path) -> None:
 def _satisfies(request: FrameRequest, earlier: FrameResult) -> bool:
     """Says whether an earlier result covers the requested area, at nearly the requested scale."""
     had, wanted = earlier.request.search_xyxy_px, request.search_xyxy_px
-    covers = (had[:2] <= wanted[:2]).all() and (had[2:] >= wanted[2:]).all()
+    # Shares shift a little with the poses, as when a boundary is mended. A frame that is wanted whole has no slack.
+    slack_px = SHARE_SLACK * (wanted[2:] - wanted[:2]) * wanted[:2].any()
+    covers = (had[:2] <= wanted[:2] + slack_px).all() and (had[2:] >= wanted[2:] - slack_px).all()
     # A damaged frame is tried again, since it may have been read from a failing card.
     return earlier.fault is not Cause.DAMAGED and bool(covers and is_same_scale(earlier.request.gsd_m, request.gsd_m))

@@ -1,6 +1,7 @@
-"""Choosing the few frames that cover the field, and the part of each that the detector must search."""
+"""Choosing the few frames that cover the field."""
 
 import heapq
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,12 @@ from weedscout.geo.scene import Scene
 from weedscout.geo.shapes import polygons
 from weedscout.survey.frames.flight import Flight
 from weedscout.survey.frames.overlap import PHOTO_OVERLAP, WANTED_OVERLAP, Line
+from weedscout.survey.frames.shares import on_ground, shares
 
 CORE_INSET = 0.08  # of each side; a frame's rim provides tie points, but is not relied on for coverage
 MIN_GAIN = 0.02  # A frame must add this share of its footprint to be worth decoding, unless it closes a hole.
 MIN_HOLE_M2 = 0.01
-SHARE_SAMPLES = 32
+PHOTO_MARGIN = 0.02  # of a photo's longer side: what a degree of tilt, or 5% of height, moves its seams by
 CLOSE_STEP = 0.12  # the step between the frames of `close_together`, as a share of a picture
 
 
@@ -35,7 +37,7 @@ class FrameSelector:
             scene=flight.scene,
             usable=np.zeros(len(flight.index), bool),
             packets_needed=np.concatenate([recording.frames.packets_needed for recording in flight.recordings]),
-            is_photo=~flight.per_frame([recording.is_video for recording in flight.recordings]),
+            is_photo=flight.per_frame([recording.kind == "photos" for recording in flight.recordings]),
             ground=ground,
         )
 
@@ -54,7 +56,7 @@ class FrameSelector:
         size_px = self.scene.whole_xyxy_px(chosen)[:, 2:].T
         cores = self.scene.footprints(chosen, shapely.box(*size_px * CORE_INSET, *size_px * (1 - CORE_INSET)))
         tree, is_kept = shapely.STRtree(cores), np.ones(len(chosen), bool)
-        useful, is_fixed = self._on_ground(self.scene.footprints(chosen)), np.isin(chosen, already)
+        useful, is_fixed = on_ground(self.scene.footprints(chosen), self.ground), np.isin(chosen, already)
         for row in np.argsort(-self.packets_needed[chosen], kind="stable"):
             if not is_fixed[row]:
                 is_kept[row] = False
@@ -64,11 +66,14 @@ class FrameSelector:
                 )
         return chosen[is_kept]
 
-    def fill(self, covered: np.ndarray, spent: np.ndarray, field: shapely.Geometry | None) -> np.ndarray:
+    def fill(
+        self, covered: np.ndarray, spent: np.ndarray, field: shapely.Geometry | None, in_part: Container[int] = ()
+    ) -> np.ndarray:
         """Returns frames that fill the gaps between the `covered` polygons.
 
         It favours those that add the most ground for the least decoding. The frames in `spent` have nothing more to
-        add, and are not chosen.
+        add, and are not chosen. Those that were searched only `in_part` are chosen for any gain, since a seam that has
+        opened between two lines is long and thin.
         """
         candidates = np.setdiff1d(self.thinned(), spent)
         footprints = self.scene.footprints(candidates)
@@ -87,7 +92,8 @@ class FrameSelector:
             others = np.r_[covered[covered_tree.query(footprints[row])], footprints[near[chosen[near]]]]
             added = on_field[row].difference(shapely.union_all(others))
             closes_hole = any(added.intersection(hole).area > MIN_HOLE_M2 for hole in gaps[holes[closers == row]])
-            if closes_hole or added.area > MIN_GAIN * footprints[row].area:
+            least_m2 = MIN_HOLE_M2 if candidates[row] in in_part else MIN_GAIN * footprints[row].area
+            if closes_hole or added.area > least_m2:
                 return added.area / (3 + self.packets_needed[candidates[row]]) ** 0.5
             return 0.0
 
@@ -121,28 +127,25 @@ class FrameSelector:
         rows = np.maximum(np.searchsorted(moved, np.arange(count) * CLOSE_STEP), np.arange(count))
         return frames[np.unique(rows.clip(max=len(frames) - 1))]
 
-    def shares_px(self, frames: np.ndarray, margin_m: float) -> np.ndarray:
-        """Returns each frame's rectangle to search, around the ground that no other frame shows from nearer."""
-        scene = self.scene
-        whole_px, margin_px = scene.whole_xyxy_px(frames), margin_m / scene.gsd_m(frames)
-        reliable = shapely.buffer(scene.footprints(frames), -margin_m)
-        shapely.prepare(reliable)
-        tree, nadir_m = shapely.STRtree(reliable), scene.poses.position_m[frames, :2]
-        steps = np.linspace(0, 1, SHARE_SAMPLES)
-        unit_grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
-        shares = whole_px.copy()
-        for row, frame in enumerate(frames):
-            xy_px = unit_grid * whole_px[row, 2:]
-            xy_m = scene.to_ground(np.full(len(xy_px), frame), xy_px)[:, :2]
-            rivals = tree.query(shapely.box(*xy_m.min(axis=0), *xy_m.max(axis=0)))[:, None]
-            is_nearer = ((xy_m - nadir_m[rivals]) ** 2).sum(axis=2) < ((xy_m - nadir_m[row]) ** 2).sum(axis=1)
-            is_mine = ~(is_nearer & shapely.contains_xy(reliable[rivals], *xy_m.T)).any(axis=0)
-            if self.ground is not None:
-                is_mine &= shapely.contains_xy(self.ground, *xy_m.T)
-            if is_mine.any():
-                reach_px = margin_px[row] + whole_px[row, 2:] / SHARE_SAMPLES / 2
-                shares[row] = np.r_[xy_px[is_mine].min(axis=0) - reach_px, xy_px[is_mine].max(axis=0) + reach_px]
-        return shares.round().clip(0, np.tile(whole_px[:, 2:], 2))
+    def shares_px(self, frames: np.ndarray, margin_m: float, others: dict[int, np.ndarray] | None = None) -> np.ndarray:
+        """Returns each frame's rectangle to search, around the ground that no other frame shows from nearer.
+
+        `others` are further frames that take their share, each with the rectangle that it is searched in.
+        """
+        scene, others = self.scene, others or {}
+        everyone, whole_px = np.r_[frames, list(others)].astype(int), scene.whole_xyxy_px(frames)
+        # A photo is taken from so high that its attitude and the relief matter more than its position.
+        side_m = scene.gsd_m(everyone) * scene.whole_xyxy_px(everyone).max(axis=1)
+        margins_m = margin_m + PHOTO_MARGIN * side_m * self.is_photo[everyone]
+        shares_px = shares(
+            scene, everyone, np.vstack([whole_px, *others.values()]), margins_m, self.ground, len(frames)
+        )
+        if self.ground is None:
+            # A photo may be tagged back to front, and without a boundary nobody would miss the ground at the rim.
+            inset_px = np.minimum(shares_px[:, :2], whole_px[:, 2:] - shares_px[:, 2:])
+            either_way_px = np.hstack([inset_px, whole_px[:, 2:] - inset_px])
+            return np.where(self.is_photo[frames, None], either_way_px, shares_px)
+        return shares_px
 
     def _lines(self) -> list[np.ndarray]:
         """Returns the runs of consecutive usable frames within each recording."""
@@ -159,6 +162,3 @@ class FrameSelector:
         is_next_step = np.r_[True, np.diff(np.r_[0, np.cumsum(steps_m / side_m[1:])] // 0.1) > 0]
         ends = [line[[0, -1]] for line in self._lines()]
         return np.unique(np.concatenate([frames[is_next_step | (self.packets_needed[frames] == 1)], *ends]))
-
-    def _on_ground(self, shapes: np.ndarray) -> np.ndarray:
-        return shapes if self.ground is None else shapely.intersection(shapes, self.ground)

@@ -14,6 +14,7 @@ from weedscout.geo.alignment.parameters import Bias
 from weedscout.geo.alignment.priors import GNSS
 from weedscout.notices import Cause, notices_json
 from weedscout.survey.frames.executor import FrameExecutor
+from weedscout.survey.frames.flight import Flight
 from weedscout.survey.frames.pose_limits import (
     REMEDIES,
     Limits,
@@ -21,6 +22,7 @@ from weedscout.survey.frames.pose_limits import (
     frames_by_cause,
     in_false_colour,
 )
+from weedscout.survey.frames.selection import FrameSelector
 from weedscout.survey.georef.control_points import NO_GROUND_CONTROL, GroundControl, listed_markers
 from weedscout.survey.georef.coverage import CoverageLoop
 from weedscout.survey.georef.gnss_check import GnssCheck
@@ -30,6 +32,7 @@ from weedscout.survey.store.journal import PoseSolution
 from weedscout.survey.store.manifest import AlignmentFacts, CameraEstimates
 
 SOFTNESS_MARGIN = 1.3  # since a mosaic's real detail is only estimated
+WINDOW_MARGIN_M = 0.4  # so that a plant on the seam between two windows is whole in both
 MOSAIC_WARP_M = 0.1  # an assumed error, since a mosaic does not say how well it was stitched
 
 
@@ -142,10 +145,11 @@ def place_windows(executor: FrameExecutor, limits: Limits, options: MapOptions) 
     coarsest = flight.recordings[scene.recording[scene.gsd_m(frames).argmax()]].files[0]
     if (gsd_m := scene.gsd_m(frames).max()) > limits.max_gsd_m * 1.001:
         raise coarse_mosaic_refusal(coarsest, gsd_m, limits)
+    reach_m = error_m + 0.3
     if flight.field:
-        frames = frames[shapely.dwithin(flight.field, scene.footprints(frames), error_m + 0.3)]
+        frames = frames[shapely.dwithin(flight.field, scene.footprints(frames), reach_m)]
 
-    parts_px, causes = _search_windows(executor, frames, limits)
+    parts_px, causes = _search_windows(executor, frames, reach_m, limits)
     rejected = Counter(cause for frame, cause in causes.items() if frame not in parts_px and cause is not Cause.NO_DATA)
     if not parts_px:
         where = " inside the boundary" if flight.field else ""
@@ -177,12 +181,12 @@ def place_windows(executor: FrameExecutor, limits: Limits, options: MapOptions) 
 
 
 def _search_windows(
-    executor: FrameExecutor, frames: np.ndarray, limits: Limits
+    executor: FrameExecutor, frames: np.ndarray, reach_m: float, limits: Limits
 ) -> tuple[dict[int, shapely.Geometry], dict[int, Cause]]:
     """Returns the part of each usable window that counts, and why each wholly or partly lost window was lost."""
     flight, scene = executor.flight, executor.flight.scene
     parts_px, faults, causes, true_gsd_m = {}, {}, {}, {}
-    for frame, result in executor.analyse(frames, scene.whole_xyxy_px(frames)):
+    for frame, result in executor.analyse(frames, _window_shares_px(flight, frames, reach_m)):
         faults[frame] = result.fault
         if cause := result.fault or result.quality.spoilt_by:
             causes[frame] = cause
@@ -196,3 +200,12 @@ def _search_windows(
         causes[frame] = Cause.NOT_TRUE_COLOUR
         del parts_px[frame]
     return parts_px, causes
+
+
+def _window_shares_px(flight: Flight, frames: np.ndarray, reach_m: float) -> np.ndarray:
+    """Returns the part of each window to search. A mosaic takes no ground from another, since it may be blank there."""
+    chooser, recording = FrameSelector.over(flight, reach_m), flight.scene.recording[frames]
+    shares_px = np.empty((len(frames), 4))
+    for rows in (recording == number for number in np.unique(recording)):
+        shares_px[rows] = chooser.shares_px(frames[rows], WINDOW_MARGIN_M)
+    return shares_px

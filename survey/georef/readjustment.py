@@ -2,11 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import shapely
 
 from weedscout.cores import usable_cores
 from weedscout.geo.projection import MapFrame
+from weedscout.survey.frames.executor import stored_features
 from weedscout.survey.frames.flight import assemble
 from weedscout.survey.frames.stream_segments import live_recordings
 from weedscout.survey.georef.control_points import GroundControl, GroundControlPoint
@@ -52,7 +54,8 @@ def adjust_again(journal: Journal, solution: PoseSolution, without: int | None =
         aligner = gnss_check.aligner
         for digest, index in sorted(journal.pictures()):
             if digest in digests and (result := journal.frame_result(digest, index)) and not result.fault:
-                aligner.add(int(flight.scene.first_frame(digests.index(digest))) + index, result.features)
+                frame = int(flight.scene.first_frame(digests.index(digest))) + index
+                aligner.add_stored(frame, partial(stored_features, journal, digest, index))
         aligner.update()
         aligner.bundle_adjust()
         gnss_check.tie_down(aligner)

@@ -1,6 +1,7 @@
 """Finding the pose of a photo that the map did not use, by matching it to the photos that it did use."""
 
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -8,9 +9,10 @@ import numpy as np
 import shapely
 
 from weedscout.errors import ImageryError
-from weedscout.geo.alignment.features import find_features, working_scale
+from weedscout.geo.alignment.features import Features, find_features, working_scale
 from weedscout.geo.alignment.tie_points import MIN_MATCHES, TIES_PER_LINK, TiePoints, link
-from weedscout.images import read_rgb
+from weedscout.images import Pyramid
+from weedscout.stream.photos import read_photo
 from weedscout.survey.store.journal import Journal, PoseSolution
 from weedscout.survey.store.manifest import RecordingEntry
 
@@ -27,19 +29,33 @@ def place_photos(
     """
     scene, views = solution.scene, solution.view_frames
     index = np.arange(len(scene.poses)) - scene.first_frame(scene.recording)
-    frames = frames[np.array([recordings[number]["kind"] == "photos" for number in scene.recording[frames]], bool)]
+    is_photo = np.array([recording["kind"] == "photos" for recording in recordings])[scene.recording]
+    frames = frames[is_photo[frames]]
     outlines = scene.footprints(views) if len(frames) else None
+
+    @lru_cache(4 * NEIGHBOURS)
+    def from_photo(frame: int) -> Features:
+        photo = Path(recordings[scene.recording[frame]]["files"][index[frame]])
+        return find_features(Pyramid(read_photo(photo)), is_video=False)
+
+    def from_journal(frame: int) -> Features:
+        result = journal.frame_result(recordings[scene.recording[frame]]["digest"], int(index[frame]))
+        return result.features if result else Features.empty()
+
     for frame, footprint in zip(frames.tolist(), scene.footprints(frames), strict=True):
-        with suppress(ImageryError):
-            photo = Path(recordings[scene.recording[frame]]["files"][index[frame]])
-            features, found = find_features(read_rgb(photo, upright=False), is_video=False), []
-            for view in views[
-                np.argsort(-shapely.area(shapely.intersection(outlines, footprint)))[:NEIGHBOURS]
-            ].tolist():
-                if result := journal.frame_result(recordings[scene.recording[view]]["digest"], int(index[view])):
-                    cameras = [scene.camera(frame), scene.camera(view)]
-                    found.append(link((frame, view), [features, result.features], cameras, None))
-            solution.is_located[frame] = _resect(frame, TiePoints.join(found), solution)
+        near = views[np.argsort(-shapely.area(shapely.intersection(outlines, footprint)))[:NEIGHBOURS]]
+        # An older run has stored features of another kind, so if those do not match, its photos are read again.
+        for features_of, others in ((from_journal, near), (from_photo, near[is_photo[near]])):
+            with suppress(ImageryError):
+                found = [
+                    link(
+                        (frame, view), [from_photo(frame), features_of(view)], [scene.camera(frame), scene.camera(view)]
+                    )
+                    for view in others.tolist()
+                ]
+                solution.is_located[frame] = _resect(frame, TiePoints.join(found), solution)
+            if solution.is_located[frame]:
+                break
 
 
 def _resect(frame: int, tie_points: TiePoints, solution: PoseSolution) -> bool:
