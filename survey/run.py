@@ -1,27 +1,33 @@
 """The Python interface to a finished run folder."""
 
+import shutil
+import weakref
 from pathlib import Path
+from tempfile import mkdtemp
 
 import geopandas as gpd
 
 from weedscout.errors import RunError
 from weedscout.survey.georef.readjustment import adjust_again, has_new_control_points
 from weedscout.survey.products.field_map import read_field_map
-from weedscout.survey.products.outputs import finished_pose_solution, read_summary, write_outputs
-from weedscout.survey.store.folder import FINDINGS, OVERVIEW, PRESCRIPTION, SUMMARY
+from weedscout.survey.products.findings_file import has_plant_table, stored_table
+from weedscout.survey.products.outputs import finished_pose_solution, read_summary, write_into, write_outputs
+from weedscout.survey.store.folder import DENSITY_CELLS, FINDINGS, OVERVIEW, PLANT_TABLE, PLANTS, PRESCRIPTION, SUMMARY
 from weedscout.survey.store.journal import Journal, open_journal
+from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.summary_keys import Summary
 
 
 class Run:
     """A finished run, whose layers are in WGS 84.
 
-    Each property reads its file again on every access. If the run has been corrected since its files were written, they
-    are rebuilt first.
+    Each property is read again on every access, and includes every correction. None of them changes the run's folder:
+    if its files are behind its journal, newer ones are made in a temporary folder.
     """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
+        self._preview: _Preview | None = None
         with open_journal(self.folder) as journal:
             finished_pose_solution(self.folder, journal)
 
@@ -34,11 +40,11 @@ class Run:
 
     @property
     def plants(self) -> gpd.GeoDataFrame:
-        return gpd.read_file(self._file("plants.gpkg"))
+        return gpd.read_file(self._file(PLANTS))
 
     @property
     def density(self) -> gpd.GeoDataFrame:
-        return gpd.read_file(self._file("density.geojson"))
+        return gpd.read_file(self._file(DENSITY_CELLS))
 
     @property
     def prescription(self) -> gpd.GeoDataFrame | None:
@@ -51,30 +57,67 @@ class Run:
             rebuild(journal)
 
     def _file(self, name: str) -> Path:
-        if is_out_of_date(self.folder) or not (self.folder / SUMMARY).is_file():
-            self.rebuild()
-        if not (path := self.folder / name).is_file():
+        with open_journal(folder := self.folder) as journal:
+            if _is_behind(journal):
+                if self._preview is None or self._preview.revision != journal.revision:
+                    self._preview = _Preview(journal)
+                folder = self._preview.folder
+        if not (path := folder / name).is_file():
             raise RunError(f"{path}: is missing. Run.rebuild() writes it again from the journal.")
         return path
 
 
-def rebuild(journal: Journal) -> None:
-    """Writes every output from the journal, after aligning the flight again if its control points have changed."""
+class _Preview:
+    """A run's files as its journal would now make them, in a temporary folder that lasts as long as this object."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.folder, self.revision = Path(mkdtemp(prefix="weedscout-")), journal.revision
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        if has_new_control_points(journal):  # Aligning again changes the journal, so it needs a copy.
+            journal.copy_to(self.folder)
+            Run(self.folder).rebuild()
+        else:
+            mapped = read_field_map(journal, state := JournalState.read(journal), stored_table(journal.folder))
+            write_into(self.folder, journal, mapped, state.revision, leave_out=(OVERVIEW, PLANT_TABLE))
+
+
+def aligned_state(journal: Journal) -> JournalState:
+    """Returns the journal's state, after aligning the flight again if its control points have changed."""
     solution = finished_pose_solution(journal.folder, journal)
     if has_new_control_points(journal):
-        solution = adjust_again(journal, solution)
-    write_outputs(journal, read_field_map(journal, solution, journal.manifest()))
+        adjust_again(journal, solution)
+    return JournalState.read(journal)
+
+
+def rebuild(journal: Journal, *, is_correction: bool = False) -> None:
+    """Writes the run's files from the journal. After a mere correction, it starts from the stored plant table."""
+    state = aligned_state(journal)
+    mapped = read_field_map(journal, state, stored_table(journal.folder) if is_correction else None)
+    write_outputs(journal, mapped, state.revision, is_correction=is_correction)
 
 
 def is_out_of_date(folder: Path) -> bool:
     """Returns whether the run has been corrected since its files were written."""
     with open_journal(folder) as journal:
-        return (folder / SUMMARY).is_file() and read_summary(folder)["revision"] != journal.revision
+        return (folder / SUMMARY).is_file() and _is_behind(journal)
+
+
+def needs_writing(journal: Journal) -> bool:
+    """Returns whether the run's files are out of date, or an essential one is missing."""
+    has_all = all((journal.folder / name).is_file() for name in (FINDINGS, OVERVIEW))
+    return _is_behind(journal) or not (has_all and has_plant_table(journal.folder))
 
 
 def up_to_date(run: Run | str | Path) -> Run:
-    """Returns the run, after rebuilding its files if they are out of date or if an essential one is missing."""
+    """Returns the run, after writing its files if they need it."""
     run = run if isinstance(run, Run) else Run(run)
-    if is_out_of_date(run.folder) or not all((run.folder / name).is_file() for name in (SUMMARY, FINDINGS, OVERVIEW)):
-        run.rebuild()
+    with open_journal(run.folder) as journal:
+        if not needs_writing(journal):
+            return run
+    with open_journal(run.folder, write=True) as journal:
+        rebuild(journal, is_correction=True)
     return run
+
+
+def _is_behind(journal: Journal) -> bool:
+    return not (journal.folder / SUMMARY).is_file() or read_summary(journal.folder)["revision"] != journal.revision

@@ -11,6 +11,7 @@ from weedscout.models.classifier.basis import Described
 from weedscout.models.classifier.learning import Examples
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.format.card import ModelCard
+from weedscout.parallel import by_blocks
 from weedscout.survey.products.plant_table import PlantTable
 from weedscout.survey.store.corrections import Correction, is_adrift, places_m
 from weedscout.survey.store.viewpoints import Viewpoints
@@ -108,11 +109,16 @@ def _rows_near(few: Plants, many: Plants) -> np.ndarray:
         return np.empty(0, int)
 
     def squares(xy_m: np.ndarray) -> np.ndarray:
-        return np.floor(xy_m / SEARCH_SQUARE_M) @ [2.0**24, 1]
+        return np.floor(xy_m[..., 0] / SEARCH_SQUARE_M) * 2.0**24 + np.floor(xy_m[..., 1] / SEARCH_SQUARE_M)
 
     around_m = SEARCH_SQUARE_M * np.array([[east, north] for east in (-1, 0, 1) for north in (-1, 0, 1)])
-    wanted, square = np.unique(squares(few.xy_m[:, None] + around_m)), squares(many.xy_m)
-    return np.flatnonzero(wanted[np.searchsorted(wanted[:-1], square)] == square)
+    wanted = np.unique(squares(few.xy_m[:, None] + around_m))
+
+    def is_near(rows: slice) -> np.ndarray:
+        square = squares(many.xy_m[rows])
+        return wanted[np.searchsorted(wanted[:-1], square)] == square
+
+    return np.flatnonzero(by_blocks(is_near, len(many)))
 
 
 def _as_plants(answered: Sequence[Correction], viewpoints: Viewpoints) -> Plants:

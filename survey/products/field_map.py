@@ -1,6 +1,7 @@
 """Building the map of a field from its journal: the ground that was seen, and every plant counted once."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -8,27 +9,29 @@ import shapely
 
 from weedscout.errors import ImageryError
 from weedscout.geo.density import Density
-from weedscout.geo.plants import Plants, deduplicate, georeference
+from weedscout.geo.plants import Plants
+from weedscout.geo.points import are_inside, distances_outside_m
 from weedscout.geo.rows.types import RowHint
-from weedscout.geo.shapes import as_area, distance_outside_m, holes
+from weedscout.geo.shapes import as_area, holes
 from weedscout.geo.spraying.prescription import Rules
 from weedscout.geo.spraying.weed_map import MAX_SHIFT_M, Drawn, WeedMap, Weeds
 from weedscout.geo.unexplained import unexplained_ground
-from weedscout.models.detections import NO_PLANT, Detections
+from weedscout.models.detections import NO_PLANT
 from weedscout.models.format.card import ModelCard
-from weedscout.models.vegetation import CLOSED_CANOPY
 from weedscout.survey.analysis.quality import Quality, smallest_weed_m
 from weedscout.survey.options.spraying import SprayOptions
 from weedscout.survey.patches.marked_field import DescribedField, MarkedField
 from weedscout.survey.patches.pieces import known_ground, weedy_pieces
 from weedscout.survey.products.field_rows import FieldRows
-from weedscout.survey.products.labelling import Ground, has_use_for_rows, label_field
-from weedscout.survey.products.plant_table import PlantTable
+from weedscout.survey.products.plant_table import PlantTable, table_source
+from weedscout.survey.products.table_making import make_table
 from weedscout.survey.products.taught_field import TaughtField
 from weedscout.survey.spray.areas import Areas, rules_of
-from weedscout.survey.store.corrections import Correction, drawn_areas, no_spray_ground, read_corrections, row_hint
-from weedscout.survey.store.journal import Journal, PoseSolution
+from weedscout.survey.store.corrections import Correction, drawn_areas, no_spray_ground, row_hint
+from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.manifest import Manifest
+from weedscout.survey.store.pose_solution import PoseSolution
+from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.viewpoints import Viewpoints
 
 PLANTS_BEYOND_M = 0.5
@@ -55,23 +58,23 @@ class FieldMap:
     absolute_error_m: float
     relative_error_m: float
     plants: Plants  # includes those mapped just outside the boundary, which may really lie inside it
-    outside_m: np.ndarray  # each plant's distance from the field
+    in_field: np.ndarray  # for each plant
     weeds: Weeds
     green: Plants  # patches in the field that no plant explains
     taught: TaughtField
     row_hint: RowHint
-    rows: FieldRows | None  # None if no search for rows was made
     marked: MarkedField | None  # With the `patches` model, the plants are pieces of weedy ground that come from this.
 
     @property
+    def rows(self) -> FieldRows | None:
+        """None if no search for rows was made."""
+        return self.taught.table.rows
+
+    @cached_property
     def is_weed(self) -> np.ndarray:
         return self.card.class_is_weed[self.plants.class_id]
 
-    @property
-    def in_field(self) -> np.ndarray:
-        return self.outside_m == 0
-
-    @property
+    @cached_property
     def is_doubtful(self) -> np.ndarray:
         return self.card.is_doubtful(self.plants.class_id, self.plants.score, self.plants.certainty)
 
@@ -112,10 +115,16 @@ class FieldMap:
         )
 
 
-def read_field_map(journal: Journal, solution: PoseSolution, manifest: Manifest) -> FieldMap:
-    """Georeferences and labels the journal's detections, and applies the user's corrections to them."""
-    viewpoints, corrections = Viewpoints.of(journal, solution, manifest), read_corrections(journal)
-    views, all_seen = viewpoints.views, _surely_seen(viewpoints.views.outlines, solution)
+def read_field_map(
+    journal: Journal, state: JournalState, table: PlantTable | None = None, taught: TaughtField | None = None
+) -> FieldMap:
+    """Georeferences and labels the journal's detections, and applies the user's corrections to them.
+
+    An earlier `table`, and what the answers `taught` it, save that work as far as they still hold.
+    """
+    manifest, corrections, viewpoints = state.manifest, state.corrections, state.viewpoints
+    solution, views = viewpoints.pose_solution, viewpoints.views
+    all_seen = _surely_seen(views.outlines, solution)
     traced = [shapely.Polygon(), *drawn_areas(corrections, "boundary", viewpoints)][-1]
     if (given := shapely.from_wkb(manifest["field_wkb"])) and traced:
         # A drawn boundary cannot have holes, so it takes those of the given one, such as ponds.
@@ -133,25 +142,23 @@ def read_field_map(journal: Journal, solution: PoseSolution, manifest: Manifest)
     )
     options = SprayOptions.of_run(manifest["settings"])
 
-    card, rows, hint = _untaught_card(manifest), None, row_hint(corrections, viewpoints)
-    plants, green, qualities = _read_detections(journal, viewpoints, card)
+    if table is None or table.source != table_source(state):
+        table = make_table(journal, state, as_area((given or all_seen).intersection(all_seen)), SAME_PLANT_SHARE)
     marked = None
-    if card.describes_cells:
+    if table.card.describes_cells:
         marked = MarkedField.of(DescribedField.read(journal, viewpoints, manifest, field), corrections, viewpoints)
-        card = replace(card, classes=marked.names)
-    table = PlantTable(card, plants, green)
-    # A run of format 3 keeps the model's own labels.
-    if manifest.get("is_labelled_by_rows") and has_use_for_rows(card):
-        table, rows = _label_by_rows(table, as_area((given or all_seen).intersection(all_seen)), hint)
-    taught = TaughtField.of(table, corrections, viewpoints, manifest)
-    card, plants, green = taught.card, taught.plants, taught.green
-    green = green[shapely.contains_xy(field, *green.xy_m.T)]
+        table = replace(table, card=replace(table.card, classes=marked.names), source="")
+    taught = TaughtField.of(table, state, taught)
+    card, plants, green = taught.card, taught.plants(), taught.green
+    green = green[are_inside(field, green.xy_m)]
     unexplained = as_area(unexplained_ground(green).intersection(filmed))
     if marked:
         plants = weedy_pieces(marked, viewpoints, manifest["settings"]["cell_m"])
         unexplained = as_area(filmed.difference(known_ground(marked)))
-    outside_m = distance_outside_m(field, plants.xy_m)
-    is_near = outside_m - plants.radius_m < max(absolute_error_m, PLANTS_BEYOND_M)
+    outside_m = distances_outside_m(field, plants.xy_m)
+    outside = np.flatnonzero(outside_m)
+    is_near = outside_m == 0
+    is_near[outside] = outside_m[outside] - plants[outside].radius_m < max(absolute_error_m, PLANTS_BEYOND_M)
     may_count = card.class_is_weed[plants.class_id] & (outside_m < absolute_error_m + PLANTS_BEYOND_M + MAX_SHIFT_M)
     return FieldMap(
         manifest=manifest,
@@ -167,16 +174,15 @@ def read_field_map(journal: Journal, solution: PoseSolution, manifest: Manifest)
         unexplained=unexplained,
         seen=as_area(filmed.difference(unexplained)) if unexplained else filmed,
         gsd_m=solution.scene.gsd_m(views.frames[over_field]),
-        qualities=list(compress(qualities, over_field)),
+        qualities=list(compress(table.qualities, over_field)),
         absolute_error_m=absolute_error_m,
         relative_error_m=_pooled_radius_m(views.relative_error_m[over_field]),
         plants=plants[is_near],
-        outside_m=outside_m[is_near],
+        in_field=(outside_m == 0)[is_near],
         weeds=Weeds.of(plants[may_count], views.absolute_error_m[plants.view[may_count]], outside_m[may_count] == 0),
         green=green,
         taught=taught,
-        row_hint=hint,
-        rows=rows,
+        row_hint=row_hint(corrections, viewpoints),
         marked=marked,
     )
 
@@ -193,42 +199,6 @@ def _surely_seen(outlines: np.ndarray, solution: PoseSolution) -> shapely.Geomet
     return shapely.union_all(
         shapely.buffer([shapely.union_all(outlines[rows]) for rows in blocks], np.negative(margin_m))
     )
-
-
-def _read_detections(journal: Journal, viewpoints: Viewpoints, card: ModelCard) -> tuple[Plants, Plants, list[Quality]]:
-    """Returns the plants and the patches of unexplained green, without duplicates, and the quality of each view."""
-    scene, views, found, green, qualities = viewpoints.scene, viewpoints.views, [], [], []
-    for frame in views.frames.tolist():
-        result = journal.frame_result(*viewpoints.source(frame))
-        assert result is not None
-        found.append(result.detections)
-        green.append(result.green)
-        qualities.append(result.quality)
-
-    def deduplicated(parts: list[Detections], class_is_weed: np.ndarray) -> Plants:
-        boxes, view = Detections.join(parts), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        # A plant detector's classes are only guesses, so two sightings in one place are one plant whatever they say.
-        same_plant_share = SAME_PLANT_SHARE if card.describes_plants else 0
-        sightings = georeference(scene, views, view, boxes)
-        return deduplicate(scene, views, sightings, class_is_weed[boxes.class_id], same_plant_share)
-
-    return deduplicated(found, card.class_is_weed), deduplicated(green, np.zeros(CLOSED_CANOPY + 1, bool)), qualities
-
-
-def _untaught_card(manifest: Manifest) -> ModelCard:
-    """Returns the model's card without the examples that came from this run, whose answers teach it directly."""
-    card = ModelCard(**manifest["model"])
-    if manifest["model_sha256"] in manifest["taught"]:
-        return replace(card, examples=card.examples[card.training.get("own_examples", 0) :])
-    return card
-
-
-def _label_by_rows(table: PlantTable, searched: shapely.Geometry, hint: RowHint) -> tuple[PlantTable, FieldRows]:
-    labelling = label_field(table.card, [Ground(outline=searched, plants=table.plants, green=table.green)], hint=hint)
-    labels = labelling.labels
-    plants = replace(table.plants, class_id=labels.class_id, certainty=labels.certainty)
-    rows = FieldRows(rows=labelling.rows[0], verdict=labels.verdict)
-    return replace(table, plants=plants, beliefs=labels.beliefs), rows
 
 
 def _pooled_radius_m(radii_m: np.ndarray) -> float:

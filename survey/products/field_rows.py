@@ -18,19 +18,26 @@ MAX_CLOSE_UP_PLANTS = 1500
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FieldRows:
-    rows: Rows
+    lines: np.ndarray  # the centre lines, as LineStrings
+    found_share: float
+    spacing_m: float | None
+    bearing_deg: float | None  # from grid north
     verdict: Verdict
+
+    @classmethod
+    def of(cls, rows: Rows, verdict: Verdict) -> Self:
+        figures = {"spacing_m": rows.spacing_m, "bearing_deg": rows.bearing_deg}
+        return cls(lines=rows.lines, found_share=rows.found_share, verdict=verdict, **figures)
 
     def as_summary(self, map_frame: MapFrame, field: shapely.Geometry) -> RowFigures | None:
         """Returns the rows' figures for the summary, or None if none were found. The bearing is from true north."""
-        rows = self.rows
-        if rows.spacing_m is None or rows.bearing_deg is None:
+        if self.spacing_m is None or self.bearing_deg is None:
             return None
         north_deg = map_frame.true_north_deg(map_frame.to_lon_lat(shapely.get_coordinates(field.centroid)))[0]
         return {
-            "found_share": round(rows.found_share, 3),
-            "spacing_m": round(rows.spacing_m, 3),
-            "bearing_deg": round(float(rows.bearing_deg - north_deg), 1) % 180,
+            "found_share": round(self.found_share, 3),
+            "spacing_m": round(self.spacing_m, 3),
+            "bearing_deg": round(float(self.bearing_deg - north_deg), 1) % 180,
         }
 
 
@@ -42,7 +49,7 @@ class CloseUp:
     plants: list[tuple[float, float, float, bool]]  # east, north and size in metres, and whether it is a weed
 
     @classmethod
-    def of(cls, rows: Rows, plants: Plants, is_weed: np.ndarray) -> Self | None:
+    def of(cls, rows: FieldRows, plants: Plants, is_weed: np.ndarray) -> Self | None:
         """Returns a close-up around the most central plant, or None if there are no rows.
 
         If no row passes near that plant, the close-up lies around the middle of the longest row.
@@ -50,12 +57,14 @@ class CloseUp:
         if rows.spacing_m is None or not len(rows.lines):
             return None
         longest = rows.lines[shapely.length(rows.lines).argmax()]
-        xy_m = plants.xy_m[np.linalg.norm(plants.xy_m - plants.xy_m.mean(axis=0), axis=1).argmin()]
+        x_m, y_m = plants.xy_m.T
+        xy_m = plants.xy_m[((x_m - x_m.mean()) ** 2 + (y_m - y_m.mean()) ** 2).argmin()]
         if not shapely.dwithin(rows.lines, shapely.Point(xy_m), rows.spacing_m).any():
             xy_m = shapely.get_coordinates(longest.interpolate(0.5, normalized=True))[0]
         half_m = CLOSE_UP_ROWS * rows.spacing_m * CLOSE_UP_SHAPE / 2
-        shown = np.flatnonzero((np.abs(plants.xy_m - xy_m) < half_m).all(axis=1))[:MAX_CLOSE_UP_PLANTS]
-        columns = *plants.xy_m[shown].T.round(3), plants.size_m[shown].astype(float).round(3), is_weed[shown]
+        shown = np.flatnonzero(np.abs(x_m - xy_m[0]) < half_m[0])
+        shown = shown[np.abs(y_m[shown] - xy_m[1]) < half_m[1]][:MAX_CLOSE_UP_PLANTS]
+        columns = *plants.xy_m[shown].T.round(3), plants[shown].size_m.astype(float).round(3), is_weed[shown]
         return cls(
             bounds_m=np.r_[xy_m - half_m, xy_m + half_m].tolist(),
             plants=list(zip(*(column.tolist() for column in columns), strict=True)),

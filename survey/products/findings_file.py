@@ -1,12 +1,12 @@
-"""Reading and writing findings.npz, which holds the weed map.
+"""Reading and writing findings.npz, which holds the weed map, and plant_table.npz, which holds every plant.
 
-It saves `prescribe`, `export`, the report and the page from georeferencing every plant again.
+They save `prescribe`, `export`, the report, the page and each correction from georeferencing every plant again.
 """
 
 import json
 import zipfile
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypedDict
@@ -22,9 +22,12 @@ from weedscout.geo.projection import MapFrame
 from weedscout.geo.rows.types import no_lines
 from weedscout.geo.spraying.weed_map import Drawn, WeedMap, Weeds
 from weedscout.models.classifier.beliefs import Beliefs
+from weedscout.models.classifier.field_classifier import Verdict
 from weedscout.models.format.card import ModelCard
-from weedscout.survey.products.field_rows import CloseUp
+from weedscout.survey.analysis.quality import Quality
+from weedscout.survey.products.field_rows import CloseUp, FieldRows
 from weedscout.survey.products.plant_table import PlantTable
+from weedscout.survey.store.folder import FINDINGS, PLANT_TABLE
 
 
 class Sample(TypedDict):
@@ -48,7 +51,7 @@ class ReportData:
     close_up: CloseUp | None
 
 
-def write_findings(path: Path, weed_map: WeedMap, report_data: ReportData, plant_table: PlantTable) -> None:
+def write_findings(path: Path, weed_map: WeedMap, report_data: ReportData) -> None:
     metadata = {
         "epsg": weed_map.map_frame.epsg,
         "shapes": {name: getattr(weed_map, name).wkb_hex for name in ("field", "seen", "unexplained")},
@@ -57,22 +60,13 @@ def write_findings(path: Path, weed_map: WeedMap, report_data: ReportData, plant
         "grid": asdict(weed_map.grid),
         "samples": report_data.samples,
         "close_up": asdict(report_data.close_up) if report_data.close_up else None,
-        "card": plant_table.card.as_json(),
     }
-    arrays: dict[str, Any] = {
-        "about": np.frombuffer(json.dumps(metadata).encode(), np.uint8),
+    arrays = {
         "counted_m2": weed_map.counted_m2,
         "weeds_per_m2": report_data.weeds_per_m2.astype(np.float32),
         "track_m": report_data.track_m,
     }
-    arrays["row_points_m"], arrays["row_of_point"] = shapely.get_coordinates(report_data.row_lines, return_index=True)
-    tables: dict[str, object] = {"weeds": weed_map.weeds, "plants": plant_table.plants, "green": plant_table.green}
-    if plant_table.beliefs is not None:
-        tables["beliefs"] = plant_table.beliefs
-    for table, columns in tables.items():
-        arrays |= {f"{table}_{name}": column for name, column in vars(columns).items()}
-    with atomic_write(path) as scratch:
-        np.savez(scratch, **arrays)
+    _write(path, metadata, arrays, report_data.row_lines, {"weeds": weed_map.weeds})
 
 
 def read_findings(path: Path) -> tuple[WeedMap, ReportData]:
@@ -86,24 +80,77 @@ def read_findings(path: Path) -> tuple[WeedMap, ReportData]:
             **{name: shapely.from_wkb(wkb) for name, wkb in metadata["shapes"].items()},
             **metadata["plain"],
         )
-        row_lines = no_lines()
-        if len(file.get("row_of_point", ())):
-            row_lines = shapely.linestrings(file["row_points_m"], indices=file["row_of_point"])
         report_data = ReportData(
             weeds_per_m2=file["weeds_per_m2"],
             track_m=file["track_m"],
             samples=metadata["samples"],
-            row_lines=row_lines,
+            row_lines=_row_lines(file),
             close_up=CloseUp(**metadata["close_up"]) if metadata.get("close_up") else None,
         )
         return weed_map, report_data
 
 
-def read_plant_table(path: Path) -> PlantTable:
-    """Only reviewing needs this table. In run format 3 it already has the answers, so applying them changes nothing."""
-    with _opened(path) as (file, metadata):
-        beliefs = Beliefs(**_columns(file, "beliefs", Beliefs)) if "beliefs_context" in file else None
-        return PlantTable(ModelCard(**metadata["card"]), _plants(file, "plants"), _plants(file, "green"), beliefs)
+def write_plant_table(path: Path, table: PlantTable) -> None:
+    metadata = {"card": table.card.as_json(), "source": table.source, "qualities": list(map(asdict, table.qualities))}
+    if rows := table.rows:
+        figures = {name: getattr(rows, name) for name in ("found_share", "spacing_m", "bearing_deg")}
+        metadata |= {"rows": figures, "verdict": rows.verdict.name}
+    tables = {"plants": table.plants, "green": table.green, "beliefs": table.beliefs}
+    _write(path, metadata, {}, rows.lines if rows else no_lines(), tables)
+
+
+def read_plant_table(folder: Path) -> PlantTable:
+    """An older run has the table in its findings. In run format 3, applying the answers to it again changes nothing."""
+    with _opened(folder / (PLANT_TABLE if (folder / PLANT_TABLE).is_file() else FINDINGS)) as (file, metadata):
+        rows = None
+        if "rows" in metadata:
+            rows = FieldRows(lines=_row_lines(file), verdict=Verdict[metadata["verdict"]], **metadata["rows"])
+        return PlantTable(
+            card=ModelCard(**metadata["card"]),
+            plants=_plants(file, "plants"),
+            green=_plants(file, "green"),
+            beliefs=Beliefs(**_columns(file, "beliefs", Beliefs)) if "beliefs_context" in file else None,
+            rows=rows,
+            qualities=[Quality(**quality) for quality in metadata.get("qualities", ())],
+            source=metadata.get("source", ""),
+        )
+
+
+def has_plant_table(folder: Path) -> bool:
+    if (folder / PLANT_TABLE).is_file():
+        return True
+    with _opened(folder / FINDINGS) as (_, metadata):
+        return "card" in metadata
+
+
+def stored_source(folder: Path) -> str:
+    """Returns the `source` of the table in plant_table.npz. It is empty if that file is missing or damaged."""
+    with suppress(FileNotFoundError, RunError), _opened(folder / PLANT_TABLE) as (_, metadata):
+        return str(metadata["source"])
+    return ""
+
+
+def stored_table(folder: Path) -> PlantTable | None:
+    """Returns the run's table if another map could be made from it."""
+    return read_plant_table(folder) if stored_source(folder) else None
+
+
+def _write(
+    path: Path, metadata: object, arrays: Mapping[str, np.ndarray], lines: np.ndarray, tables: Mapping[str, object]
+) -> None:
+    named: dict[str, Any] = {"about": np.frombuffer(json.dumps(metadata).encode(), np.uint8), **arrays}
+    named["row_points_m"], named["row_of_point"] = shapely.get_coordinates(lines, return_index=True)
+    for table, columns in tables.items():
+        if columns is not None:
+            named |= {f"{table}_{name}": column for name, column in vars(columns).items()}
+    with atomic_write(path) as scratch:
+        np.savez(scratch, **named)
+
+
+def _row_lines(file: Mapping[str, np.ndarray]) -> np.ndarray:
+    if not len(row_of_point := file.get("row_of_point", ())):
+        return no_lines()
+    return shapely.linestrings(file["row_points_m"], indices=row_of_point)
 
 
 def _plants(file: Mapping[str, np.ndarray], table: str) -> Plants:

@@ -27,6 +27,7 @@ from weedscout.survey.store.folder import FRAMES, LIVE_FILES, OUTPUTS
 from weedscout.survey.store.journal import PoseSolution
 from weedscout.survey.store.manifest import CameraEstimates, Manifest, MarksSource, RecordingEntry
 from weedscout.survey.store.recordings import describe, to_store
+from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.viewpoints import Viewpoints
 
 
@@ -98,7 +99,7 @@ def finish(
     if executor.detector.card.describes_cells:
         manifest["saved_marks"] = _saved_marks(executor, {} if job.options.reset else previous)
         describe_ground(executor, Viewpoints.of(journal, solution, manifest), executor.flight.field)
-    mapped = read_field_map(journal, solution, manifest)
+    mapped = read_field_map(journal, JournalState.of(journal, solution, manifest))
     check_cell_count(mapped.field, manifest["settings"]["cell_m"])
     if mapped.options.rate_l_ha and mapped.has_boundary:
         sprayable_ground(mapped.field, mapped.rules)
@@ -111,7 +112,7 @@ def finish(
     recordings = dict(zip(executor.digests, executor.flight.recordings, strict=True))
     journal.finish(solution, manifest, executor.digests, to_store(recordings, journal))
     drop_unlisted_pictures(journal, out / FRAMES)
-    write_outputs(journal, mapped)
+    write_outputs(journal, mapped, journal.revision)
 
 
 def _is_path(model: str) -> bool:

@@ -235,7 +235,7 @@ def _crop_notices(mapped: FieldMap) -> Iterator[Notice]:
     if rows is None or card.examples or len(mapped.taught.examples or ()) >= ENOUGH_ANSWERS or not len(mapped.plants):
         return
     if rows.verdict is Verdict.STRANGE_CROP:
-        spacing = SIZE.text(100 * (rows.rows.spacing_m or 0), mapped.options.units, 2)
+        spacing = SIZE.text(100 * (rows.spacing_m or 0), mapped.options.units, 2)
         yield Notice(
             Code.STRANGE_CROP,
             f"The plants that stand in rows {spacing} apart were taken for the crop and are spared, though they look "
@@ -253,8 +253,8 @@ def _crop_notices(mapped: FieldMap) -> Iterator[Notice]:
     elif rows.verdict is Verdict.ALIKE:
         sentence = f"The plants on the rows look just like those between them, so {only_sure}."
         yield Notice(Code.CROP_LIKE_WEEDS, sentence, remedy)
-    elif rows.rows.found_share < MOSTLY_ROWS:
-        sentence = f"No crop rows were found on {1 - rows.rows.found_share:.0%} of the field. There {only_sure}."
+    elif rows.found_share < MOSTLY_ROWS:
+        sentence = f"No crop rows were found on {1 - rows.found_share:.0%} of the field. There {only_sure}."
         yield Notice(Code.NO_ROWS, sentence, remedy)
 
 

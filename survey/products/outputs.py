@@ -1,33 +1,44 @@
 """Writing every output file of a run, from its journal alone."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Container
 from pathlib import Path
 
-import numpy as np
-import shapely
-
+from weedscout.cores import usable_cores
 from weedscout.errors import FieldError, RunError, SettingError
 from weedscout.files import atomic_write
 from weedscout.geo import layers
-from weedscout.geo.density import measure_density
+from weedscout.geo.density import Density, measure_density
 from weedscout.geo.rows.types import no_lines
-from weedscout.geo.spraying.zones import Zones
+from weedscout.geo.spraying.weed_map import WeedMap
 from weedscout.notices import Code, Notice, notices_json, read_notices
+from weedscout.parallel import threads
 from weedscout.survey.products.field_map import FieldMap
 from weedscout.survey.products.field_rows import CloseUp
-from weedscout.survey.products.findings_file import ReportData, write_findings
+from weedscout.survey.products.findings_file import ReportData, stored_source, write_findings, write_plant_table
 from weedscout.survey.products.overview import write_overview
 from weedscout.survey.products.plants_layer import write_plants
 from weedscout.survey.products.report.page import write_report
 from weedscout.survey.products.report.samples import choose_samples
 from weedscout.survey.products.summary import as_summary, summarise
 from weedscout.survey.spray.job import SprayJob
-from weedscout.survey.store.folder import FINDINGS, OUTPUTS, OVERVIEW, PATCHES, PRESCRIPTION, REPORT, SUMMARY, replacing
-from weedscout.survey.store.journal import Journal, PoseSolution
+from weedscout.survey.store.folder import (
+    DENSITY_CELLS,
+    DENSITY_RASTER,
+    FINDINGS,
+    OUTPUTS,
+    OVERVIEW,
+    PATCHES,
+    PLANT_TABLE,
+    PLANTS,
+    PRESCRIPTION,
+    REPORT,
+    SUMMARY,
+    replacing,
+)
+from weedscout.survey.store.journal import Journal
+from weedscout.survey.store.pose_solution import PoseSolution
 from weedscout.survey.store.summary_keys import Summary
-
-BOX_ERROR_SHARE = 0.25  # how far a box's centre may lie from its plant's centre, as a share of the plant's size
 
 
 def finished_pose_solution(folder: Path, journal: Journal) -> PoseSolution:
@@ -37,51 +48,57 @@ def finished_pose_solution(folder: Path, journal: Journal) -> PoseSolution:
     return solution
 
 
-def write_outputs(journal: Journal, mapped: FieldMap) -> None:
-    with replacing(journal.folder, [name for name in OUTPUTS if name != OVERVIEW]) as staged:
-        _write_into(staged, journal, mapped)
+def write_outputs(journal: Journal, mapped: FieldMap, revision: int, *, is_correction: bool = False) -> None:
+    """Replaces the run's files. The overview is kept, and so is the plant table if a correction has not changed it."""
+    folder, table = journal.folder, mapped.taught.table
+    kept = {OVERVIEW} if (folder / OVERVIEW).exists() else set()
+    if is_correction and table.source and table.source == stored_source(folder):
+        kept.add(PLANT_TABLE)
+    with replacing(folder, [name for name in OUTPUTS if name not in kept]) as staged:
+        write_into(staged, journal, mapped, revision, leave_out=kept)
 
 
-def _write_into(folder: Path, journal: Journal, mapped: FieldMap) -> None:
-    card, viewpoints = mapped.card, mapped.viewpoints
-    map_frame, cell_m = viewpoints.map_frame, mapped.manifest["settings"]["cell_m"]
-    summary = summarise(mapped, journal.revision)
-    with ThreadPoolExecutor(1) as pool:
-        painting = None
-        if not (journal.folder / OVERVIEW).exists():
-            painting = pool.submit(write_overview, folder / OVERVIEW, viewpoints, journal)
-        inside = mapped.plants[mapped.in_field]
-        density = measure_density(
-            mapped.field, mapped.seen, inside, mapped.green, card.classes, card.class_is_weed, cell_m
-        )
-        layers.write_density_cells(folder / "density.geojson", density, map_frame)
-        layers.write_density_raster(folder / "density.tif", density, map_frame)
+def write_into(folder: Path, journal: Journal, mapped: FieldMap, revision: int, leave_out: Container[str]) -> None:
+    """Writes the files side by side, and the summary last. The overview and the plant table may be left out."""
+    map_frame, card, cell_m = mapped.viewpoints.map_frame, mapped.card, mapped.manifest["settings"]["cell_m"]
+    with threads(usable_cores()) as pool:
+        writing = [pool.submit(write_plants, folder / PLANTS, mapped)]
+        if OVERVIEW not in leave_out:
+            writing.append(pool.submit(write_overview, folder / OVERVIEW, mapped.viewpoints, journal))
+        if PLANT_TABLE not in leave_out:
+            writing.append(pool.submit(write_plant_table, folder / PLANT_TABLE, mapped.taught.table))
         if marked := mapped.marked:
             layers.write_raster(folder / PATCHES, {"weed_chance": marked.chance}, marked.cells.grid, map_frame)
-        write_plants(folder / "plants.gpkg", mapped)
-        weed_map, job = mapped.weed_map(density), None
+        ground, classes = (mapped.field, mapped.seen), (card.classes, card.class_is_weed)
+        density = measure_density(*ground, mapped.plants, mapped.green, *classes, cell_m, mapped.in_field)
+        weed_map = mapped.weed_map(density)
+        reporting = pool.submit(_write_findings, folder / FINDINGS, journal, mapped, weed_map, density)
+        writing.append(pool.submit(layers.write_density_cells, folder / DENSITY_CELLS, density, map_frame))
+        writing.append(pool.submit(layers.write_density_raster, folder / DENSITY_RASTER, density, map_frame))
+        summary, job = summarise(mapped, revision), None
         try:
             job = SprayJob(weed_map, mapped.options, mapped.rules) if mapped.options.rate_l_ha else None
             summary["prescription"] = job.write(folder / PRESCRIPTION) if job else None
         except (FieldError, SettingError) as refusal:  # A correction may break a limit in the spray options.
-            job = None
-            if isinstance(refusal, FieldError):  # The exclusions cover the whole field, so its only rate is zero.
-                _write_unsprayed(folder / PRESCRIPTION, mapped)
-            refused = Notice(Code.NO_PRESCRIPTION, f"There is no prescription. {refusal}")
+            job, refused = None, Notice(Code.NO_PRESCRIPTION, f"There is no prescription. {refusal}")
             summary |= as_summary([refused, *read_notices(summary)])
-        track_m = viewpoints.scene.poses.position_m[viewpoints.views.frames, :2]
-        report_data = ReportData(
-            weeds_per_m2=density.weeds_per_m2,
-            track_m=track_m,
-            samples=choose_samples(mapped, journal),
-            row_lines=mapped.rows.rows.lines if mapped.rows else no_lines(),
-            close_up=CloseUp.of(mapped.rows.rows, mapped.plants, mapped.is_weed) if mapped.rows else None,
-        )
-        write_findings(folder / FINDINGS, weed_map, report_data, mapped.taught.table)
-        write_report(folder / REPORT, summary, weed_map, report_data, mapped.options, job)
-        if painting is not None:
-            painting.result()
+        write_report(folder / REPORT, summary, weed_map, reporting.result(), mapped.options, job)
+        for file in writing:
+            file.result()
     write_summary(folder, summary)
+
+
+def _write_findings(path: Path, journal: Journal, mapped: FieldMap, weed_map: WeedMap, density: Density) -> ReportData:
+    viewpoints, rows = mapped.viewpoints, mapped.rows
+    report_data = ReportData(
+        weeds_per_m2=density.weeds_per_m2,
+        track_m=viewpoints.scene.poses.position_m[viewpoints.views.frames, :2],
+        samples=choose_samples(mapped, journal),
+        row_lines=rows.lines if rows else no_lines(),
+        close_up=CloseUp.of(rows, mapped.plants, mapped.is_weed) if rows else None,
+    )
+    write_findings(path, weed_map, report_data)
+    return report_data
 
 
 def read_summary(folder: Path) -> Summary:
@@ -108,9 +125,3 @@ def needs_its_files(folder: Path) -> bool:
 def write_summary(folder: Path, summary: Summary) -> None:
     with atomic_write(folder / SUMMARY) as scratch:
         scratch.write_text(json.dumps(summary, indent=2) + "\n", "utf-8")
-
-
-def _write_unsprayed(path: Path, mapped: FieldMap) -> None:
-    parts = shapely.get_parts(mapped.field)
-    lon_lat = shapely.get_parts(mapped.viewpoints.map_frame.shape_to_lon_lat(mapped.field))
-    layers.write_prescription(path, Zones(lon_lat, np.zeros(len(parts))), shapely.area(parts))

@@ -15,7 +15,7 @@ from weedscout.survey.products.map_notices import NEGLIGIBLE_UNSEEN_SHARE, answe
 from weedscout.survey.products.patch_figures import patch_figures, patch_notices
 from weedscout.survey.products.spot_checks import answer_figures
 from weedscout.survey.products.unseen import unseen_by_cause
-from weedscout.survey.store.journal import FORMAT_VERSION
+from weedscout.survey.store.database import FORMAT_VERSION
 from weedscout.survey.store.manifest import Manifest, ModelIdentity
 from weedscout.survey.store.summary_keys import PlantCounts, Summary, SummaryNotices
 

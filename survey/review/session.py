@@ -2,92 +2,54 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import shapely
 
-from weedscout.errors import BusyError, FieldError, SettingError, WeedscoutError
-from weedscout.geo.boundary import check_size
-from weedscout.geo.density import check_cell_count
-from weedscout.geo.plants import Plants
+from weedscout.errors import FieldError, SettingError
 from weedscout.geo.rows.spectra import MAX_SPACING_M, MIN_SPACING_M
 from weedscout.geo.units import SIZE
 from weedscout.models.detections import NO_PLANT
-from weedscout.models.format.card import tidy_name
-from weedscout.survey.georef.readjustment import adjust_again
 from weedscout.survey.options.spraying import plain_text
 from weedscout.survey.patches.marked_field import keep_marks
 from weedscout.survey.products.labelling import has_use_for_rows
 from weedscout.survey.products.spot_checks import next_checks
 from weedscout.survey.review.marking import marked_field, places_along, propose, read_marks, save_marks
+from weedscout.survey.review.open_run import OpenRun
 from weedscout.survey.review.questions import choose_alike, choose_questions
+from weedscout.survey.review.recording import add_correction, check_area, new_correction, remove_correction
 from weedscout.survey.review.replies import ListedCorrection, Plant, PlantBox, list_corrections, list_plants
 from weedscout.survey.review.snapshot import Snapshot
-from weedscout.survey.run import Run, up_to_date
-from weedscout.survey.store.corrections import Area, Correction, Kind, Label, anchors_at, read_corrections
-from weedscout.survey.store.journal import Journal, open_journal
+from weedscout.survey.run import Run
+from weedscout.survey.store.corrections import Area, Correction, Kind, Label, read_corrections
+from weedscout.survey.store.journal import Journal
 
 MISSED_PLANT_M = 0.08  # the box side of an added plant, if there is no unexplained green to measure it by
-MAX_CORNERS, MAX_SPECIES, MAX_SPECIES_CHARACTERS = 2000, 50, 40
+MAX_CORNERS = 2000
 MAX_REACH_M = 10_000
 MAX_SHEET = 100
 LEAST_ROW_M = 0.5
 
 
-class Review:
+class Review(OpenRun):
     """A session of checking and correcting one run. It is safe to use from several threads.
 
-    Each correction is in the run's journal when its call returns. The run's files are updated when they are next read.
+    Each correction is in the run's journal when its call returns. `apply`, `prescribe` and `export` update the files.
     """
 
     def __init__(self, run: Run | str | Path) -> None:
-        self.run = run if isinstance(run, Run) else Run(run)
-        self.lock = threading.RLock()  # The journal takes one writer, and refuses a second.
-        self._snapshot: Snapshot | None = None
+        super().__init__(run)
         self._undone: dict[int, Correction] = {}
-
-    @property
-    def snapshot(self) -> Snapshot:
-        """The run as its files last showed it. While they are being rewritten, this is the previous snapshot."""
-        if (self._snapshot is None or self._snapshot.is_old) and self.lock.acquire(blocking=self._snapshot is None):
-            try:
-                self._snapshot = Snapshot(self.run)
-            except BusyError:
-                if self._snapshot is None:
-                    raise
-            finally:
-                self.lock.release()
-        assert self._snapshot is not None
-        return self._snapshot
-
-    def apply(self) -> Run:
-        """Brings the run's files up to date with its corrections."""
-        with self.lock:
-            run = up_to_date(self.run)
-            if self._snapshot is not None:
-                _ = self.snapshot  # Once the lock is free, another thread may take it and leave callers the old one.
-            return run
-
-    def refit(self) -> Snapshot:
-        """Returns the run with every answer so far learnt. This writes no file, so it is far quicker than `apply`."""
-        with self.lock:
-            with open_journal(self.run.folder) as journal:
-                corrections, revision = read_corrections(journal), journal.revision
-            snapshot = self.snapshot
-            if _without_answers(corrections) != _without_answers(snapshot.corrections):
-                self.apply()
-            elif corrections != snapshot.corrections:
-                self._snapshot = snapshot.with_answers(corrections, revision)
-            return self.snapshot
+        self._undoing = threading.Lock()
 
     def corrections(self) -> list[ListedCorrection]:
         """Returns the corrections, the oldest first, each at the place where it lies on the present map."""
-        with self.lock, open_journal(self.run.folder) as journal:
-            return list_corrections(read_corrections(journal), self.snapshot)
+        with self.journal() as journal:
+            corrections = read_corrections(journal)
+        return list_corrections(corrections, self.snapshot)
 
     def questions(self, count: int = 100) -> list[Plant]:
         """Returns the plants that are most worth an answer, the best first. Each answer changes what is best next."""
@@ -111,7 +73,7 @@ class Review:
         A place that lies on a plant is always within that distance of it.
         """
         snapshot = self.refit()
-        near, off_m = _around(snapshot, self.on_map([[lon, lat]])[0], within_m)
+        near, off_m = snapshot.around(self.on_map([[lon, lat]])[0], within_m)
         return list_plants(near[off_m.argmin(0, keepdims=True)], snapshot)[0] if len(near) else None
 
     def answer(self, plant: PlantBox | Sequence[PlantBox], label: Label, species: str = "") -> ListedCorrection:
@@ -133,14 +95,12 @@ class Review:
             raise SettingError("A plant's `sides_m` are two lengths, above 0 and under 20 m.")
         xy_m = self.on_map([[plant["lon"], plant["lat"]] for plant in plants], is_filmed=True)
         kind = {"is_added": is_added, "is_spot_check": all(plant.get("is_spot_check") for plant in plants)}
-        with self._writing() as journal:
-            name = self._species(species, label, journal)
-            return self._record(journal, "plant", xy_m, label=label, species=name, sides_m=sides_m, **kind)
+        return self._record("plant", xy_m, label=label, species=species, sides_m=sides_m, **kind)
 
     def add(self, lon: float, lat: float, label: Label = "weed", species: str = "") -> ListedCorrection:
         """Adds a plant that the model missed. It takes the box of any unexplained green at that place."""
         snapshot = self.snapshot
-        near, off_m = _around(snapshot, self.on_map([[lon, lat]])[0], MISSED_PLANT_M / 4)
+        near, off_m = snapshot.around(self.on_map([[lon, lat]])[0], MISSED_PLANT_M / 4)
         near, off_m = near[near.class_id == NO_PLANT], off_m[near.class_id == NO_PLANT]
         place = PlantBox(lon=lon, lat=lat, sides_m=[MISSED_PLANT_M] * 2)
         plants = list_plants(near[off_m.argmin(0, keepdims=True)], snapshot) if len(near) else [place]
@@ -162,9 +122,7 @@ class Review:
         cells = marked_field(self.snapshot).cells
         if not len(xy_m := xy_m[[len(cells.bag(place_m)) > 0 for place_m in xy_m]]):
             raise FieldError("That place was not described, since it is outside the field or no picture shows it.")
-        with self._writing() as journal:
-            name = self._species(species, label, journal) if label == "weed" else ""
-            return self._record(journal, "example", xy_m, label=label, species=name)
+        return self._record("example", xy_m, label=label, species=species if label == "weed" else "")
 
     def save_marks(self, out: str | Path) -> None:
         """Writes the marks as a model file, which gives the next field a start."""
@@ -174,7 +132,7 @@ class Review:
         """Adds the marks that were saved from another field, in place of any such before. None takes them away."""
         marked_field(self.snapshot)
         model = None if marks is None else read_marks(marks)
-        with self._writing() as journal:
+        with self.alone(), self.journal(write=True) as journal:
             source = keep_marks(journal, model.card, model.weights_safetensors) if model else None
             journal.revise({"saved_marks": source and source | {"name": plain_text(name) or source["name"]}})
         return self.apply()
@@ -199,8 +157,7 @@ class Review:
         snapshot = self.snapshot
         if not (snapshot.manifest.get("is_labelled_by_rows") and has_use_for_rows(snapshot.taught.table.card)):
             raise SettingError("This run's model makes no use of rows. Teach it first, which detects its plants again.")
-        with self._writing() as journal:
-            return self._record(journal, "rows", xy_m, **details)
+        return self._record("rows", xy_m, **details)
 
     def draw(self, kind: Area, corners_lon_lat: Sequence[Sequence[float]]) -> ListedCorrection:
         """Adds an area that was traced on the imagery.
@@ -211,16 +168,8 @@ class Review:
             raise SettingError(f"An area is {kind!r}; it must be boundary, no_spray or always_spray.")
         if not 3 <= len(corners_lon_lat) <= MAX_CORNERS:
             raise FieldError(f"An area needs from 3 to {MAX_CORNERS:,} corners.")
-        area, weed_map = shapely.Polygon(xy_m := self.on_map(corners_lon_lat)), self.snapshot.weed_map
-        if not area.is_valid or area.area < 0.01:
-            raise FieldError("The outline crosses itself, or encloses nothing. Draw it once round the area.")
-        if kind == "boundary":
-            check_size(area, "The boundary")
-            check_cell_count(area, weed_map.grid.cell_m)
-            if area.intersection(weed_map.seen).area < 1:
-                raise FieldError("The boundary holds none of the ground that was filmed.")
-        with self._writing() as journal:
-            return self._record(journal, kind, xy_m)
+        check_area(kind, shapely.Polygon(xy_m := self.on_map(corners_lon_lat)), self.snapshot.weed_map)
+        return self._record(kind, xy_m)
 
     def mark(self, lon: float, lat: float, surveyed_lon: float, surveyed_lat: float) -> ListedCorrection:
         """Adds a ground control point, and aligns the flight again.
@@ -232,74 +181,43 @@ class Review:
         if not (abs(surveyed_lon) <= 180 and abs(surveyed_lat) <= 85):
             raise SettingError("A marker's coordinates are latitude and longitude in decimal degrees.")
         xy_m = self.on_map([[lon, lat]], is_filmed=True)
-        with self._writing() as journal:
-            kept = self._record(journal, "control", xy_m, surveyed_lon_lat_deg=[surveyed_lon, surveyed_lat])
+        kept = self._record("control", xy_m, surveyed_lon_lat_deg=[surveyed_lon, surveyed_lat])
         self.apply()
         return kept | {"lon_lat": [[surveyed_lon, surveyed_lat]]}
 
     def undo(self, number: int | None = None) -> ListedCorrection:
         """Takes back the correction whose `id` is `number`, or else the latest one."""
-        with self._writing() as journal:
-            if not (chosen := [one for one in read_corrections(journal) if number in (None, one.id)]):
+        with self._undoing:
+            with self.journal() as journal:
+                chosen = [one for one in read_corrections(journal) if number in (None, one.id)]
+            if not chosen:
                 raise SettingError("There is no such correction to undo.")
-            if chosen[-1].kind == "control":  # Align first, so that a failure leaves the run as it was.
-                adjust_again(journal, self.snapshot.viewpoints.pose_solution, without=chosen[-1].id)
-            journal.remove_correction(chosen[-1].id)
+            with self._writing(chosen[-1].kind) as (journal, snapshot):
+                remove_correction(journal, snapshot.viewpoints, chosen[-1])
             self._undone[chosen[-1].id] = chosen[-1]
-            return list_corrections(chosen[-1:], self.snapshot)[0]
+        return list_corrections(chosen[-1:], snapshot)[0]
 
     def restore(self, number: int) -> ListedCorrection:
         """Brings back a correction that this review took back. It gets a new `id`."""
-        with self._writing() as journal:
-            if (undone := self._undone.pop(number, None)) is None:
+        with self._undoing:
+            if (undone := self._undone.get(number)) is None:
                 raise SettingError("There is no such correction to bring back.")
-            return self._add(journal, undone)
+            with self._writing(undone.kind) as (journal, snapshot):
+                added = add_correction(journal, snapshot.viewpoints, self._undone.pop(number))
+        return list_corrections([added], snapshot)[0]
 
     @contextmanager
-    def _writing(self) -> Iterator[Journal]:
-        with self.lock:
-            _ = self.snapshot  # Load it now, since the journal is about to be locked.
-            with open_journal(self.run.folder, write=True) as journal:
-                yield journal
+    def _writing(self, kind: Kind) -> Iterator[tuple[Journal, Snapshot]]:
+        """A control point moves the frames, so unlike other corrections it waits while the files are being written."""
+        with self.alone() if kind == "control" else nullcontext():
+            snapshot = self.snapshot
+            with self.journal(write=True) as journal:
+                yield journal, snapshot
 
-    def _record(self, journal: Journal, kind: Kind, xy_m: np.ndarray, **details: Any) -> ListedCorrection:
-        viewpoints = self.snapshot.viewpoints
-        lon_lat_deg = viewpoints.map_frame.to_lon_lat(xy_m).tolist()
-        new = Correction(
-            kind=kind,
-            lon_lat_deg=lon_lat_deg,
-            anchors=anchors_at(xy_m, viewpoints),
-            map_error_m=self.snapshot.weed_map.error_m,
-            **details,
-        )
-        return self._add(journal, new)
-
-    def _add(self, journal: Journal, correction: Correction) -> ListedCorrection:
-        """Adds a correction to the journal. A control point is kept only if the flight can be aligned to it."""
-        added = replace(correction, id=journal.add_correction(correction.as_json()))
-        (kept,) = list_corrections([added], self.snapshot)
-        if correction.kind == "control":
-            try:
-                adjust_again(journal, self.snapshot.viewpoints.pose_solution)
-            except WeedscoutError:
-                journal.remove_correction(kept["id"])
-                raise
-        return kept
-
-    def _species(self, given: str, label: Label, journal: Journal) -> str:
-        """Tidies and checks a species' name, which will become the name of a class and of a column."""
-        name, card = tidy_name(plain_text(given)), self.snapshot.taught.table.card
-        if not name or label == "none":
-            return ""
-        if len(name) > MAX_SPECIES_CHARACTERS or "=" in name:
-            raise SettingError(f"A species' name has at most {MAX_SPECIES_CHARACTERS} characters, and no =.")
-        known = dict(zip(map(str.casefold, card.classes), card.labels(np.arange(len(card.classes))), strict=True))
-        known |= {one.species.casefold(): one.label for one in read_corrections(journal) if one.species}
-        if known.setdefault(name.casefold(), label) != label:
-            raise SettingError(f"{name} is already the name of a {known[name.casefold()]}. Choose another.")
-        if len(known) > max(MAX_SPECIES, len(card.classes)):
-            raise SettingError(f"A run may have {MAX_SPECIES} species.")
-        return name
+    def _record(self, kind: Kind, xy_m: np.ndarray, **details: Any) -> ListedCorrection:
+        with self._writing(kind) as (journal, snapshot):
+            added = add_correction(journal, snapshot.viewpoints, new_correction(journal, snapshot, kind, xy_m, details))
+        return list_corrections([added], snapshot)[0]
 
     def on_map(self, lon_lat_deg: Sequence[Sequence[float]], is_filmed: bool = False) -> np.ndarray:
         """Returns points in map coordinates. They must be near the field, and with `is_filmed`, on filmed ground."""
@@ -310,14 +228,3 @@ class Review:
         if is_filmed and not shapely.dwithin(weed_map.seen, shapely.points(xy_m), weed_map.error_m).all():
             raise FieldError("No picture shows that place.")
         return xy_m
-
-
-def _around(snapshot: Snapshot, xy_m: np.ndarray, within_m: float) -> tuple[Plants, np.ndarray]:
-    """Returns the plants and green within `within_m` of a place, and the distance to the centre of each."""
-    near = snapshot.found[snapshot.rows_in(*xy_m - within_m - 1, *xy_m + within_m + 1)]
-    off_m = np.linalg.norm(near.xy_m - xy_m, axis=1)
-    return near[is_near := off_m <= near.size_m / 2 + within_m], off_m[is_near]
-
-
-def _without_answers(corrections: Sequence[Correction]) -> list[Correction]:
-    return [one for one in corrections if one.kind not in ("plant", "example")]

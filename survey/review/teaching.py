@@ -20,16 +20,18 @@ from weedscout.models.runtime import green
 from weedscout.stream.picture import Picture
 from weedscout.survey.analysis.frame import FrameResult, searched
 from weedscout.survey.products.field_map import FieldMap, read_field_map
-from weedscout.survey.products.outputs import finished_pose_solution, read_summary
+from weedscout.survey.products.findings_file import stored_table
+from weedscout.survey.products.outputs import read_summary
 from weedscout.survey.products.summary import taught_from
 from weedscout.survey.review.lessons import check_answers
 from weedscout.survey.review.marking import save_marks
-from weedscout.survey.review.snapshot import Snapshot
+from weedscout.survey.review.open_run import OpenRun
 from weedscout.survey.review.yolo_export import write_dataset
 from weedscout.survey.run import Run, rebuild, up_to_date
 from weedscout.survey.store.folder import TAUGHT
 from weedscout.survey.store.journal import Journal, files_of, for_model, open_journal
 from weedscout.survey.store.manifest import Manifest, ModelIdentity
+from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.viewpoints import Viewpoints
 
 # Runs of format 3 know the scout model by this digest, and by the name "default".
@@ -60,7 +62,7 @@ def teach(
     if run.summary.get("patches"):
         if start_from is not None:
             raise SettingError("--from is for plants. To start from saved marks, give them as the model when mapping.")
-        save_marks(Snapshot(run), out)
+        save_marks(OpenRun(run).snapshot, out)
         return run
     with open_journal(run.folder, write=True) as journal:
         mapped, first = _read_map(journal), _first_model(journal.manifest())
@@ -96,7 +98,7 @@ def forget(run: Run | str | Path, *, progress: Progress = lambda stage, done: No
         if _network_digest(present, manifest["model_sha256"]) == _network_digest(detector.card, detector.digest):
             _change_model(journal, {}, detector.card, detector.digest, first["model"], None, forgetting)
         else:
-            viewpoints = Viewpoints.of(journal, finished_pose_solution(run.folder, journal), manifest)
+            viewpoints = JournalState.read(journal).viewpoints
             _detect_again(journal, viewpoints, detector, first["model"], None, progress, forgetting)
     return run
 
@@ -157,7 +159,7 @@ def _with_examples(start: ModelFile, mapped: FieldMap, name: str) -> ModelFile:
 
 
 def _read_map(journal: Journal) -> FieldMap:
-    return read_field_map(journal, finished_pose_solution(journal.folder, journal), journal.manifest())
+    return read_field_map(journal, JournalState.read(journal), stored_table(journal.folder))
 
 
 def _first_model(manifest: Manifest) -> ModelIdentity:

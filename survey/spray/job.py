@@ -19,6 +19,7 @@ from weedscout.geo.spraying.weed_map import WeedMap
 from weedscout.geo.spraying.zones import Zones, trace_zones
 from weedscout.geo.units import AREA, DRY_DOSE, LENGTH
 from weedscout.notices import Code, Notice, notices_json
+from weedscout.parallel import threads
 from weedscout.survey.options.spraying import SprayOptions
 from weedscout.survey.options.wording import OptionError
 from weedscout.survey.store.figures import Amounts, Figures
@@ -55,7 +56,10 @@ class SprayJob:
     def figures(self) -> Figures:
         """The `prescription` of summary.json. Raises SettingError if more is sprayed than `max_sprayed` allows."""
         prescriber, rules = self.prescriber, self.rules
-        amounts = self.amounts(measure_usage(self.prescription, self.zones.rate_l_ha, self.zone_m2))
+        with threads(1) as pool:
+            curving = pool.submit(threshold_curve, prescriber, self.units)
+            amounts = self.amounts(measure_usage(self.prescription, self.zones.rate_l_ha, self.zone_m2))
+            curve = curving.result()
         self.check_limit(amounts, "Raise the threshold or narrow the buffer, or choose another product.")
         weeds = np.flatnonzero(prescriber.is_allowed)
         notices = list(self.notices(amounts))
@@ -72,7 +76,7 @@ class SprayJob:
             "setback_m": rules.setback_m,
             "datum_error_m": rules.datum_error_m,
             "always_ha": round(rules.always.intersection(prescriber.allowed).area / 1e4, 4),
-            "curve": threshold_curve(prescriber, self.units),
+            "curve": curve,
             "options": self.options.as_json(),
             "notices": notices_json(notices),
             "advice": [notice.text for notice in notices],

@@ -7,14 +7,16 @@ from pathlib import Path
 
 from weedscout.errors import ImageryError, RunError
 from weedscout.files import SCRATCH_FILES, SCRATCH_FOLDER, disk_full_errors, move_over, remove, scratch_folder
-from weedscout.survey.store.journal import FILE_NAME, Journal, open_journal
+from weedscout.survey.store.database import FILE_NAME
+from weedscout.survey.store.journal import Journal, open_journal
 
 FRAMES = "frames"
 REPAIRED = "repaired"
 ANNOTATED = "annotated"
 SUMMARY, PRESCRIPTION, REPORT, FINDINGS = "summary.json", "prescription.geojson", "report.html", "findings.npz"
 OVERVIEW, TAUGHT, PATCHES = "overview.tif", "taught.wsm", "patches.tif"
-OUTPUTS = SUMMARY, PRESCRIPTION, REPORT, FINDINGS, OVERVIEW, PATCHES, "density.geojson", "density.tif", "plants.gpkg"
+PLANTS, PLANT_TABLE, DENSITY_CELLS, DENSITY_RASTER = "plants.gpkg", "plant_table.npz", "density.geojson", "density.tif"
+OUTPUTS = SUMMARY, PRESCRIPTION, REPORT, FINDINGS, OVERVIEW, PATCHES, DENSITY_CELLS, DENSITY_RASTER, PLANTS, PLANT_TABLE
 STATUS, LATEST = LIVE_FILES = "live.json", "latest.jpg"
 
 

@@ -124,7 +124,7 @@ def review_routes(session_of: Callable[[str], RunSession]) -> APIRouter:
     @router.post("/teaching", status_code=202, response_model=UNFILTERED)
     def start_teaching(session: Session, forget: bool = False) -> TeachingStatus:
         """Starts to write taught.wsm, detecting the plants again if need be. With `forget`, undoes all teaching."""
-        with session.review.lock:
+        with session.review.alone():
             session.teaching.start(forget)
         return session.teaching.status
 

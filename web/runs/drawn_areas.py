@@ -9,7 +9,6 @@ import shapely
 from weedscout.survey.review.session import Review
 from weedscout.survey.spray.areas import Areas, rules_of
 from weedscout.survey.store.corrections import places_m, read_corrections
-from weedscout.survey.store.journal import open_journal
 from weedscout.web.runs.replies import ListedArea
 
 _KINDS = "boundary", "no_spray", "always_spray", "control"
@@ -17,11 +16,10 @@ _KINDS = "boundary", "no_spray", "always_spray", "control"
 
 def list_areas(review: Review) -> Iterator[ListedArea]:
     """Yields the drawn areas and the control points, the oldest first, and then the files of areas."""
-    with review.lock:
-        snapshot = review.snapshot
-        with open_journal(review.run.folder) as journal:
-            corrections = [one for one in read_corrections(journal) if one.kind in _KINDS]
-            areas = Areas(**journal.manifest().get("areas", {}))
+    snapshot = review.snapshot
+    with review.journal() as journal:
+        corrections = [one for one in read_corrections(journal) if one.kind in _KINDS]
+        areas = Areas(**journal.manifest().get("areas", {}))
     map_frame = snapshot.viewpoints.map_frame
     for one, xy_m in zip(corrections, places_m(corrections, snapshot.viewpoints), strict=True):
         listed = ListedArea(id=one.id, kind=one.kind, lon_lat=map_frame.to_lon_lat(xy_m).round(8).tolist())
@@ -38,9 +36,8 @@ def list_areas(review: Review) -> Iterator[ListedArea]:
 
 def change_areas(review: Review, change: Callable[[Areas], Areas]) -> None:
     """Changes the areas that came from files. The run's own files follow when they are next needed."""
-    with review.lock:
-        snapshot = review.snapshot
-        with open_journal(review.run.folder, write=True) as journal:
-            areas = change(Areas(**(manifest := journal.manifest()).get("areas", {})))
-            rules_of(snapshot.options, areas, snapshot.weed_map.drawn, manifest)  # It refuses areas that lie far away.
-            journal.revise({"areas": areas.as_json()})
+    snapshot = review.snapshot
+    with review.journal(write=True) as journal:
+        areas = change(Areas(**(manifest := journal.manifest()).get("areas", {})))
+        rules_of(snapshot.options, areas, snapshot.weed_map.drawn, manifest)  # It refuses areas that lie far away.
+        journal.revise({"areas": areas.as_json()})

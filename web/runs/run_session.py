@@ -24,7 +24,6 @@ from weedscout.survey.spray.figure_text import amount_rows, area_text, basis_row
 from weedscout.survey.spray.job import SprayJob
 from weedscout.survey.spray.mixing import mixes_of
 from weedscout.survey.store.figures import Figures
-from weedscout.survey.store.journal import open_journal
 from weedscout.web.jobs import ConflictError
 from weedscout.web.runs import results
 from weedscout.web.runs.drawn_areas import change_areas
@@ -142,12 +141,12 @@ class RunSession:
 
     def save(self, changes: Mapping[str, Any], shown: str | None) -> RunState:
         """Saves the prescription with these changes, and returns the run's new state."""
-        with self.review.lock:
+        with self.review.alone():
             self._check_shown(shown)
             if (options := self.review.snapshot.options.changed(changes)).rate_l_ha is not None:
                 prescribe(self.review.run, checks_species=False, **changes)
             else:  # The options are kept for when there is a rate.
-                with open_journal(self.review.run.folder, write=True) as journal:
+                with self.review.journal(write=True) as journal:
                     journal.revise({"settings": journal.manifest()["settings"] | {"prescribed": options.as_json()}})
                 self.review.apply()
             return self.state()
@@ -165,7 +164,7 @@ class RunSession:
         """Exports the saved prescription, and returns the export's notes and its files as a zip."""
         check_display(display)
         scratch = TemporaryDirectory(prefix="weedscout-stick-")
-        with self.review.lock:
+        with self.review.alone():
             self._check_shown(shown)
             result = export(self.review.run, display, scratch.name)
         return {
@@ -176,7 +175,7 @@ class RunSession:
 
     def labels(self) -> Iterator[bytes]:
         scratch = TemporaryDirectory(prefix="weedscout-labels-")
-        with self.review.lock:
+        with self.review.alone():
             export_labels(self.review.run, Path(scratch.name, "labels"))
         return _zipped(scratch)
 

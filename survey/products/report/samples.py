@@ -19,18 +19,21 @@ def choose_samples(mapped: FieldMap, journal: Journal) -> list[Sample]:
     """Returns pictures of typical and doubtful weeds and crop, from the weediest frame of each part of the flight."""
     plants, is_weed, frames = mapped.plants, mapped.is_weed, mapped.viewpoints.views.frames
     is_candidate = mapped.in_field & ~plants.is_checked
+    candidates = np.flatnonzero(is_candidate)  # They are in the order of their views.
     # A crop plant counts for a little, so that a frame with only crop beats an empty one.
-    weediness = np.bincount(plants.view, is_candidate * (is_weed + 1e-3), len(frames))
+    weediness = np.bincount(view_of := plants.view[candidates], is_weed[candidates] + 1e-3, len(frames))
     chips: dict[int, Image.Image] = {}
     for part in np.array_split(np.arange(len(frames)), FRAMES_OPENED):
         if not len(part):
             continue
         view = part[weediness[part].argmax()]
         result = journal.frame_result(*mapped.viewpoints.source(frames[view]))
-        rows = np.flatnonzero(is_candidate & (plants.view == view))
+        rows = candidates[slice(*np.searchsorted(view_of, [view, view + 1]))]
         assert result is not None
+        left_px = plants.xyxy_px[rows, 0]
         for box, chip in zip(result.detections.xyxy_px, read_chips(result.chips_jpeg), strict=False):
-            chips |= dict.fromkeys(rows[(plants.xyxy_px[rows] == box).all(axis=1)].tolist(), chip)
+            alike = rows[left_px == box[0]]
+            chips |= dict.fromkeys(alike[(plants.xyxy_px[alike] == box).all(axis=1)].tolist(), chip)
 
     samples, shown = [], np.array(list(chips), int)
     sureness = np.where(np.isnan(plants.certainty), plants.score, plants.certainty)
