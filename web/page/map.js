@@ -30,7 +30,7 @@ export function cardLayer({ visits, tracks }, isChosen) {
   return L.featureGroup([
     ...visits.map((visit) => shape(visit.outline, { color: "#e4ffc0", weight: 2, dashArray: visit.field_id ? null : "6 6", fillColor: "#6fbf5b", fillOpacity: isChosen(visit) ? 0.6 : 0.1 })),
     ...visits.filter((visit) => visit.is_flown || isChosen(visit)).map(({ gaps }) => shape(gaps, { stroke: false, fillColor: unseen, fillOpacity: 0.95 })),
-    ...tracks.map((track) => shape(track, { color: "#fff", weight: 1.5, opacity: 0.8, dashArray: "4 4" })),
+    ...tracks.map((track) => shape(track, { color: "#fff", weight: 1.5, opacity: 0.8, dashArray: track?.type.endsWith("Point") ? null : "4 4" })),
   ]);
 }
 

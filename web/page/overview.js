@@ -35,7 +35,8 @@ function describe(run) {
   $("#lost").hidden = !summary.model_is_lost;
   $("#lost").textContent = summary.notices.filter(isLost).map(noticeText).join(" ");
   $("#warnings").replaceChildren(...noticeItems(summary.notices.filter((notice) => !isLost(notice))));
-  let weeds = figure(count(summary.weeds), `${summary.weeds === 1 ? "weed" : "weeds"}, from ${run.text(100 * summary.smallest_weed_m, "size", 2)}`);
+  $("#size-note").textContent = summary.patches ? "" : `Most weeds under ${run.text(100 * summary.smallest_weed_m, "size", 2)} across are missed.`;
+  let weeds = figure(count(summary.weeds), summary.weeds === 1 ? "weed" : "weeds");
   if (summary.patches) weeds = figure("Not known", "how weedy it is");
   if (summary.patches?.has_enough_marks) weeds = figure(percent(summary.patches.weedy_share), "of the field is weedy");
   const doubtful = figure(count(summary.doubtful_plants), summary.doubtful_plants === 1 ? "doubtful plant" : "doubtful plants");

@@ -14,7 +14,9 @@ await mount("plan", "aside");
 const form = $("#plan-form");
 prepareQuantities(form);
 const cameras = new Map((await get("v1/cameras")).map((camera) => [camera.name, camera]));
-form.camera.replaceChildren(...options([...cameras.values()].map(({ name, description }) => [name, description])));
+for (const [label, group] of Map.groupBy(cameras.values(), (camera) => (camera.takes_photos ? "For photos or video" : "For video only"))) {
+  form.camera.append(make("optgroup", { label }, ...options(group.map(({ name, description }) => [name, description]))));
+}
 const layer = L.layerGroup();
 let [field, heightM, takeOff] = [null, null, null];
 let asked = null; // the latest request. Only its plan is shown, and its mission downloaded.
@@ -77,8 +79,8 @@ function describe(plan) {
     figure(inUnits(plan.height_m, "length"), "above take-off"),
   );
   const photos = plan.photo_spacing_m ? `, with a photo every ${inUnits(plan.photo_spacing_m, "length")}` : "";
-  const found = plan.recall === null ? "" : ` About ${percent(plan.recall)} of such weeds should be found.`;
-  const lines = `Fly ${counted(plan.line_count, "line")}, ${inUnits(plan.line_spacing_m, "length")} apart, at ${inUnits(3.6 * plan.speed_m_s, "speed")}`;
+  const found = plan.recall === null ? "" : ` About ${percent(plan.recall)} of weeds of that size should be found.`;
+  const lines = `Fly ${counted(plan.line_count, "line")}, at most ${inUnits(plan.line_spacing_m, "length")} apart, at ${inUnits(3.6 * plan.speed_m_s, "speed")}`;
   setText($("#plan-settings"), `${lines}${photos}. Set the shutter to 1/${Math.round(1 / plan.shutter_s)} s or faster.${found}`);
   $("#plan-heights tbody").replaceChildren(...plan.heights.map((row) => heightRow(row, row.height_m === plan.height_m)));
   const quicker = { photos: "For the same detail, photos are quicker than video.", video: "For the same detail, video is quicker than photos." };
@@ -92,7 +94,9 @@ function describe(plan) {
 function heightRow(row, isChosen) {
   const choose = button(inUnits(row.height_m, "length"), () => ((heightM = row.height_m), replan()), "quiet");
   choose.ariaPressed = String(isChosen);
-  const cells = [choose, inUnits(100 * row.smallest_weed_m, "size", 2), rounded(Math.max(Math.round(row.minutes), 1)), String(row.batteries), row.gigabytes.toFixed(1)];
+  const finds = [row.recall === null ? "–" : percent(row.recall), inUnits(100 * row.smallest_weed_m, "size", 2)];
+  const costs = [rounded(Math.max(Math.round(row.minutes), 1)), String(row.batteries), Math.max(row.gigabytes, 0.1).toFixed(1)];
+  const cells = [choose, ...finds, ...costs];
   return make("tr", {}, ...cells.map((cell) => make("td", {}, cell)));
 }
 

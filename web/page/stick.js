@@ -10,6 +10,7 @@ import { workspace } from "./workspace.js";
 
 // The formats that each tick applies to.
 const TICKS = { water_test: null, split: ["isoxml", "agras", "shapefile"], patches_only: ["shapefile", "kml", "gpkg"] };
+const WATER_ONLY = "This is the water test: fill with water only. For your fields, untick the test and write the stick again.";
 
 await mount("stick", "main");
 const form = $("#stick-write");
@@ -121,7 +122,8 @@ async function write(folder, name) {
 
 function showDone(title, words, notes) {
   if (!shown) return;
-  const { fields, test_steps: testSteps } = shown;
+  const { sent, fields, test_steps: testSteps } = shown;
+  if (sent.water_test) notes = [WATER_ONLY, ...notes];
   $("#stick-done h2").textContent = title;
   $("#stick-done p").textContent = words;
   $("#stick-done ul").replaceChildren(...items(notes));
