@@ -17,7 +17,7 @@ POINTER_BYTES = 2
 MAX_INTERIOR_CELL_BYTES = 4 + 5  # a page number, and a row id of up to 35 bits
 OVERFLOW_MARGIN_BYTES = 35  # A record that comes nearer than this to the size of a page would need overflow pages.
 LOCK_BYTE = 1 << 30  # The page that holds this byte is reserved for file locks.
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 
 # Returns the columns of some rows. Each holds floats, integers, booleans, UTF-8 as bytes, or structures for a blob.
 Columns = Callable[[slice], Sequence[np.ndarray]]

@@ -20,11 +20,11 @@ def causes(prescriber: Prescriber, sprayed_share: float) -> dict[str, float]:
     """
 
     def share(is_on: np.ndarray) -> float:
-        on_off = replace(prescriber.blank, levels=prescriber.closed(is_on.view(np.uint8)), rates_l_ha=np.arange(2.0))
+        on_off = replace(prescriber.blank, levels=prescriber.closed(is_on), rates_l_ha=np.arange(2.0))
         area_m2 = sprayed_m2(on_off)
         return min(float(area_m2[1] / max(area_m2.sum(), 1e-9)), sprayed_share)
 
-    weeds = prescriber.around_weeds(prescriber.targets, 0) | (prescriber.among_weeds(prescriber.targets) > 0)
+    weeds = prescriber.around_weeds(prescriber.targets, 0) | prescriber.among_targets
     of_weeds, with_areas = share(weeds), share(weeds | prescriber.blank.lattice.cells_under(prescriber.whole_area))
     return {"weeds": of_weeds, "unseen": with_areas - of_weeds, "buffer": sprayed_share - with_areas}
 
@@ -43,10 +43,8 @@ def threshold_curve(prescriber: Prescriber, units: str) -> list[dict[str, float]
     limits = limits[(limits == 0) | (limits > known.min(initial=np.inf))]
     # One raster holds every threshold's map, since each lies within the one before.
     level = np.searchsorted(limits, per_m2, "right")
-    levels = prescriber.around_whole_area * np.uint8(len(limits))
-    for value in range(1, len(limits) + 1):
-        patches = prescriber.around_weeds(rows[level == value], prescriber.rules.buffer_m)
-        np.maximum(levels, patches.view(np.uint8) * np.uint8(value), out=levels)
+    levels = prescriber.around_weeds(rows, prescriber.rules.buffer_m, level)
+    np.maximum(levels, prescriber.around_whole_area * np.uint8(len(limits)), out=levels)
     np.maximum(levels, prescriber.among_weeds(*(rows[level > value] for value in range(len(limits)))), out=levels)
     nested = replace(prescriber.blank, levels=prescriber.closed(levels), rates_l_ha=np.arange(len(limits) + 1.0))
     hit = np.bincount(prescriber.levels_at_weeds(nested, rows[is_allowed]), minlength=len(limits) + 1)

@@ -6,17 +6,22 @@ import numpy as np
 from weedscout.parallel import blocks, by_blocks
 
 SPANS_AT_ONCE = 30_000
-BAND_CELLS = 1_000_000
+BAND_CELLS = 400_000
 
 
 def paint(
-    shape: tuple[int, int], columns_rows: np.ndarray, along: np.ndarray, across: np.ndarray, heading_deg: float | None
+    shape: tuple[int, int],
+    columns_rows: np.ndarray,
+    level: np.ndarray,
+    along: np.ndarray,
+    across: np.ndarray,
+    heading_deg: float | None,
 ) -> np.ndarray:
-    """Returns a mask of the cells that a patch around each point touches.
+    """Returns, for each cell, the highest `level` of the points whose patches touch it, or zero.
 
     A patch is a rectangle with the half sides `along` and `across` or, without a heading, a disc of radius `along`. It
-    covers one span of cells in each of its rows. Recording only where spans end makes the work grow with a patch's
-    height, not its area.
+    covers one span of cells in each of its rows. Each span is recorded as two overlapping pieces whose length is a
+    power of two, which makes the work grow with a patch's height, and not its area.
     """
     sine, cosine = np.sin(np.radians(heading_deg or 0)), np.cos(np.radians(heading_deg or 0))
     reach = along if heading_deg is None else along * abs(cosine) + across * abs(sine)
@@ -39,20 +44,24 @@ def paint(
         near = np.flatnonzero((tops < part.stop) & (bottoms > part.start))
         top = np.maximum(tops[near], part.start)
         heights = np.minimum(bottoms[near], part.stop) - top
-        # It is stored column by column, with a spare one for empty spans, so that whole columns can be compared.
-        ends = np.zeros((width + 1, part.stop - part.start), np.min_scalar_type(width))
+        cells = (part.stop - part.start) * width
+        pieces = np.zeros((longest.bit_length(), cells), np.uint8)  # The pieces that start at a cell, by their length.
         for block in np.array_split(np.arange(len(near)), int(heights.sum()) // SPANS_AT_ONCE + 1):
             height = heights[block]
             row = np.arange(height.sum()) + np.repeat(top[block] + height - np.cumsum(height), height)
-            first, end = spans(np.repeat(near[block], height), row)
-            np.maximum.at(ends.ravel(), first * ends.shape[1] + (row - part.start), end.astype(ends.dtype))
-        # A running maximum by doubling. It need only reach as far as the widest span.
-        step, widest = 1, 2 * np.hypot(along[near], across[near]).max(initial=0) + 3
-        while step < min(widest, width):
-            ends[step:] = np.maximum(ends[step:], ends[:-step])
-            step *= 2
-        return cv2.transpose((ends[:-1] > np.arange(width, dtype=ends.dtype)[:, None]).view(np.uint8)).view(bool)
+            first, end = spans(patch := np.repeat(near[block], height), row)
+            power, value = powers.take(end - first, mode="clip"), level[patch] * (first < end)
+            row_start = power * cells + (row - part.start) * width
+            for column in first, end - (1 << power):
+                np.maximum.at(pieces.ravel(), row_start + column.clip(0, width - 1), value)
+        for power in range(len(pieces) - 1, 0, -1):
+            whole, halves, half = pieces[power], pieces[power - 1], 1 << (power - 1)
+            np.maximum(halves, whole, out=halves)
+            np.maximum(halves[half:], whole[:-half], out=halves[half:])
+        return pieces[0].reshape(-1, width)
 
+    longest = min(int(2 * (along + across).max(initial=0)) + 4, width)
+    powers = np.log2(np.arange(longest + 1).clip(1)).astype(np.intp)  # of the longest piece that fits in each span
     return by_blocks(paint_rows, shape[0], BAND_CELLS // width + 1)
 
 
@@ -85,16 +94,18 @@ def smallest_gap(length: float, width: float, heading_deg: float | None) -> np.n
 def close_gaps(levels: np.ndarray, gap: np.ndarray) -> np.ndarray:
     """Fills each gap too small for the kernel `gap` with the lower of the levels beside it (morphological closing)."""
     rim = len(gap) // 2 + 1
-    closed = cv2.morphologyEx(np.pad(levels, rim), cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim]
-    # Between three patches, closing can leave a speck that touches none of them.
-    is_filled = (closed > 0) & (levels == 0)
-    count, labels = cv2.connectedComponents(is_filled.view(np.uint8), connectivity=4)
-    is_beside = cv2.dilate(levels, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))).ravel()
-    filled, is_real = np.flatnonzero(is_filled), np.zeros(count, bool)
-    piece = np.asarray(labels, np.int32).ravel()[filled]
-    is_real[piece[is_beside[filled] > 0]] = True
-    closed[np.divmod(filled[~is_real[piece]], levels.shape[1])] = 0
-    return closed
+    padded = np.pad(levels, rim)
+    closed = np.pad(cv2.morphologyEx(padded, cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim], rim)
+    # Between three patches, closing can leave a speck that touches none of them. So patches grow into what was filled.
+    is_patch, width = (padded > 0).ravel(), padded.shape[1]
+    filled = np.flatnonzero((closed > 0).ravel() > is_patch)
+    while len(filled):
+        is_beside = np.any([is_patch[filled + step] for step in (-1, 1, -width, width)], axis=0)
+        if not is_beside.any():
+            break
+        is_patch[filled[is_beside]], filled = True, filled[~is_beside]
+    np.put(closed, filled, 0)
+    return closed[rim:-rim, rim:-rim]
 
 
 def wide_parts(levels: np.ndarray, least: np.ndarray) -> np.ndarray:

@@ -177,12 +177,15 @@ class Prescriber:
     def prescription(self) -> Prescription:
         top = len(self.rules.rates_l_ha)
         level = levels_of(self.target_per_m2, self.zone_limits_per_m2, top)
-        levels = self.around_whole_area * np.uint8(top)
-        for value in np.unique(level):
-            np.maximum(levels, self.around_weeds(self.targets[level == value], self.rules.buffer_m) * value, out=levels)
-        np.maximum(levels, self.among_weeds(self.targets) * level.min(initial=top), out=levels)
+        levels = self.around_weeds(self.targets, self.rules.buffer_m, level)
+        np.maximum(levels, self.around_whole_area * np.uint8(top), out=levels)
+        np.maximum(levels, self.among_targets * level.min(initial=top), out=levels)
         section = self.rules.sprayer.section_m / self.blank.lattice.cell_m
         return replace(self.blank, levels=raise_slivers(self.closed(levels), top, section))
+
+    @cached_property
+    def among_targets(self) -> np.ndarray:
+        return self.among_weeds(self.targets)
 
     def among_weeds(self, *nested: np.ndarray) -> np.ndarray:
         """Takes sets of weeds, each within the one before. Returns how many of them stand close together in each cell.
@@ -198,9 +201,10 @@ class Prescriber:
             counts += crowded(lattice.shape, self.columns_rows.take(rows, axis=0), spread, least).view(np.uint8)
         return wide_parts(counts, self._smallest_gap)
 
-    def around_weeds(self, rows: np.ndarray, buffer_m: float | None) -> np.ndarray:
-        weeds = self.weed_map.weeds
-        return self._paint(self.columns_rows.take(rows, axis=0), weeds.radius_m[rows], weeds.error_m[rows], buffer_m)
+    def around_weeds(self, rows: np.ndarray, buffer_m: float | None, level: np.ndarray | None = None) -> np.ndarray:
+        """Returns the highest level of the weeds whose patches touch each cell. By default, each has the level 1."""
+        weeds, columns_rows = self.weed_map.weeds, self.columns_rows.take(rows, axis=0)
+        return self._paint(columns_rows, level, weeds.radius_m[rows], weeds.error_m[rows], buffer_m)
 
     def closed(self, levels: np.ndarray) -> np.ndarray:
         return close_gaps(levels, self._smallest_gap) * self.blank.is_touched
@@ -224,7 +228,7 @@ class Prescriber:
             return np.zeros(lattice.shape, bool)
         outline = lattice.columns_rows(shapely.get_coordinates(shapely.segmentize(area, lattice.cell_m)))
         radius_m, error_m = np.full(len(outline), lattice.cell_m / 2), np.full(len(outline), self.weed_map.error_m)
-        return lattice.cells_under(area) | self._paint(outline, radius_m, error_m, rules.buffer_m)
+        return lattice.cells_under(area) | (self._paint(outline, None, radius_m, error_m, rules.buffer_m) > 0)
 
     @cached_property
     def _smallest_gap(self) -> np.ndarray:
@@ -235,7 +239,12 @@ class Prescriber:
         return shapely.transform(shape, lambda xy_m: xy_m + self.shift_m)
 
     def _paint(
-        self, columns_rows: np.ndarray, radius_m: np.ndarray, error_m: np.ndarray, buffer_m: float | None
+        self,
+        columns_rows: np.ndarray,
+        level: np.ndarray | None,
+        radius_m: np.ndarray,
+        error_m: np.ndarray,
+        buffer_m: float | None,
     ) -> np.ndarray:
         sprayer, lattice, heading_deg = self.rules.sprayer, self.blank.lattice, self.rules.heading_deg
         across_m = radius_m + (sprayer.side_buffer_m(error_m) if buffer_m is None else buffer_m)
@@ -243,7 +252,10 @@ class Prescriber:
         # Without a heading, a patch must hold one section for one valve's time whichever way the sprayer drives.
         shortest_m = sprayer.valve_m if heading_deg is not None else math.hypot(sprayer.valve_m, sprayer.section_m)
         along_m, across_m = np.maximum(along_m, shortest_m / 2), np.maximum(across_m, sprayer.section_m / 2)
-        return paint(lattice.shape, columns_rows, along_m / lattice.cell_m, across_m / lattice.cell_m, heading_deg)
+        level = np.ones(len(radius_m), np.uint8) if level is None else level.astype(np.uint8)
+        return paint(
+            lattice.shape, columns_rows, level, along_m / lattice.cell_m, across_m / lattice.cell_m, heading_deg
+        )
 
     def _cell_m(self, field: shapely.Geometry) -> float:
         """Returns the finest cell that time and memory allow. Patches round outward by about two thirds of a cell."""

@@ -10,6 +10,9 @@ import cv2
 import numpy as np
 
 from weedscout.geo.spraying.prescription import Prescription
+from weedscout.parallel import blocks
+
+CACHED_CELLS = 300_000  # so many stay in the processor's cache while each level is counted
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ def _line(step: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _area_m2(levels: np.ndarray, prescription: Prescription) -> np.ndarray:
-    count = len(prescription.rates_l_ha)
-    cells = cv2.calcHist([levels], [0], prescription.is_inside.view(np.uint8), [count], [0, count])
-    return cells.ravel().astype(float) * prescription.lattice.cell_m**2
+    cells = np.zeros(len(prescription.rates_l_ha))
+    for rows in blocks(len(levels), CACHED_CELLS // levels.shape[1] + 1):
+        inside = (levels[rows] + np.uint8(1)) * prescription.is_inside[rows].view(np.uint8)
+        cells += [np.count_nonzero(inside == level + 1) for level in range(len(cells))]
+    return cells * prescription.lattice.cell_m**2

@@ -11,7 +11,7 @@ from weedscout.models.classifier.field_plants import FieldPlants
 from weedscout.models.classifier.row_model import Feature
 from weedscout.models.plant_channels import SAME_KIND_RADIUS
 from weedscout.models.traits import Traits
-from weedscout.parallel import blocks, by_blocks, in_parallel
+from weedscout.parallel import blocks, by_blocks, for_each, in_parallel
 
 SQUARE_M = 2.0  # light, soil and growth change over a field, so a plant is compared with the crop in its own square
 FIELD_WEIGHT = 4  # in each square, the whole field's crop counts as this many plants
@@ -56,7 +56,7 @@ class PlantFeatures:
         return np.where(self.class_is_weed[plants.class_id], -confidence_logit, confidence_logit)
 
     def crop_around(self, crop_chance: np.ndarray) -> CropAround:
-        weight, square = (crop_chance**2 * self.plants.size_m + 1e-9).astype(np.float32), self._square
+        weight, square = (crop_chance**2 * self.plants.size_m + 1e-9).astype(np.float32), self.square
 
         def sums(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             squares, place = np.unique(square[rows], return_inverse=True)
@@ -73,7 +73,7 @@ class PlantFeatures:
 
     def compare(self, rows: np.ndarray | slice, crop: CropAround) -> Comparison:
         """Compares each of these plants with the weighted mean of the others in its square."""
-        plants, square = self.plants[rows], self._square[rows]
+        plants, square = self.plants[rows], self.square[rows]
         apart, square_weight = _measures(plants), crop.square_weight[square]
         apart *= square_weight
         apart -= crop.totals.take(square, axis=1)
@@ -104,7 +104,7 @@ class PlantFeatures:
         return Comparison(features=features, crop_size_m=crop_size_m, unlikeness=unlikeness)
 
     @cached_property
-    def _square(self) -> np.ndarray:
+    def square(self) -> np.ndarray:
         """The number of the square that each plant lies in."""
         column, row = (((axis_m - axis_m.min()) / SQUARE_M).astype(np.int64) for axis_m in self.plants.xy_m.T)
         key = self.plants.stand.astype(np.int64) << 40 | column << 20 | row
@@ -121,24 +121,28 @@ def _measures(plants: FieldPlants) -> np.ndarray:
     return np.array(measures, np.float32)
 
 
-def gap_to_crop(plants: FieldPlants, is_crop: np.ndarray) -> np.ndarray:
+def gap_to_crop(features: PlantFeatures, is_crop: np.ndarray) -> np.ndarray:
     """Returns the log of each plant's distance from the nearest other crop plant. It is zero where their boxes touch.
 
     That tells a leaf of the crop that was boxed by itself from a plant of its own.
     """
+    plants = features.plants
     if is_crop.sum() < 2:
         return np.zeros(len(plants))
 
-    def places_m(rows: np.ndarray | slice) -> np.ndarray:
-        return plants.xy_m[rows] + STAND_SPACING_M * plants.stand[rows, None]
+    def places_m(rows: np.ndarray) -> np.ndarray:
+        return plants.xy_m.take(rows, axis=0) + STAND_SPACING_M * plants.stand[rows, None]
 
-    crop, size_m = np.flatnonzero(is_crop), plants.size_m
-    tree = KDTree(by_blocks(lambda rows: places_m(crop[rows]), len(crop)), balanced_tree=False, compact_nodes=False)
+    # Searching is twice as fast when plants that are neighbours on the ground are neighbours in memory.
+    order = np.argsort(features.square)
+    crop, size_m, gap = order[is_crop[order]], plants.size_m, np.empty(len(plants), np.float32)
+    tree = KDTree(by_blocks(lambda part: places_m(crop[part]), len(crop)), balanced_tree=False, compact_nodes=False)
 
-    def gap(rows: slice) -> np.ndarray:
-        apart_m, nearest = tree.query(places_m(rows), 2)
-        other = np.arange(len(nearest)), is_crop[rows].astype(int)  # A crop plant is its own nearest.
+    def measure(part: slice) -> None:
+        apart_m, nearest = tree.query(places_m(rows := order[part]), 2)
+        other = np.arange(len(rows)), is_crop[rows].astype(int)  # A crop plant is its own nearest.
         touching_m = (size_m[rows] + size_m[crop[nearest[other]]]) / 2
-        return np.log((apart_m[other] / touching_m).clip(*GAP_LIMITS))
+        gap[rows] = np.log((apart_m[other] / touching_m).clip(*GAP_LIMITS))
 
-    return by_blocks(gap, len(plants))
+    for_each(measure, blocks(len(plants)))
+    return gap

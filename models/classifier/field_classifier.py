@@ -64,7 +64,7 @@ def classify(card: ModelCard, plants: FieldPlants) -> Labels:
         return Labels(class_id=plants.class_id, certainty=np.empty(0, np.float32), verdict=Verdict.NO_ROWS)
     start = beliefs_without_rows(card, plants)
     evidence = _learn_from_rows(features, start.crop_logit if card.examples else None)
-    gap = gap_to_crop(plants, (evidence.by_looks + evidence.by_place > SURE_LOGIT) | (start.crop_logit > 0))
+    gap = gap_to_crop(features, (evidence.by_looks + evidence.by_place > SURE_LOGIT) | (start.crop_logit > 0))
     columns = evidence.by_looks.clip(-6, 6), evidence.by_place, evidence.unlikeness, gap
     context = by_blocks(lambda rows: np.column_stack([one[rows] for one in columns]).astype(np.float16), len(plants))
     beliefs, verdict = replace(start, context=context), evidence.verdict

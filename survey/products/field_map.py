@@ -155,11 +155,8 @@ def read_field_map(
     if marked:
         plants = weedy_pieces(marked, viewpoints, manifest["settings"]["cell_m"])
         unexplained = as_area(filmed.difference(known_ground(marked)))
-    outside_m = distances_outside_m(field, plants.xy_m)
-    outside = np.flatnonzero(outside_m)
-    is_near = outside_m == 0
-    is_near[outside] = outside_m[outside] - plants[outside].radius_m < max(absolute_error_m, PLANTS_BEYOND_M)
-    may_count = card.class_is_weed[plants.class_id] & (outside_m < absolute_error_m + PLANTS_BEYOND_M + MAX_SHIFT_M)
+    in_field, is_weed = are_inside(field, plants.xy_m), card.class_is_weed[plants.class_id]
+    is_near, may_count = _within_reach(field, plants, in_field, is_weed, absolute_error_m)
     return FieldMap(
         manifest=manifest,
         card=card,
@@ -178,13 +175,28 @@ def read_field_map(
         absolute_error_m=absolute_error_m,
         relative_error_m=_pooled_radius_m(views.relative_error_m[over_field]),
         plants=plants[is_near],
-        in_field=(outside_m == 0)[is_near],
-        weeds=Weeds.of(plants[may_count], views.absolute_error_m[plants.view[may_count]], outside_m[may_count] == 0),
+        in_field=in_field[is_near],
+        weeds=Weeds.of(weeds := plants[may_count], views.absolute_error_m[weeds.view], in_field[may_count]),
         green=green,
         taught=taught,
         row_hint=row_hint(corrections, viewpoints),
         marked=marked,
     )
+
+
+def _within_reach(
+    field: shapely.Geometry, plants: Plants, in_field: np.ndarray, is_weed: np.ndarray, error_m: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which plants may really touch the field, and which weeds a shift of the map could bring into it."""
+    is_near, may_count, outside = in_field.copy(), in_field & is_weed, np.flatnonzero(~in_field)
+    reach_m = plants[outside].radius_m + max(error_m, PLANTS_BEYOND_M)
+    # Measuring a distance is slow, and most of the crop outside is plainly too far.
+    is_possible = is_weed[outside] | are_inside(field.buffer(1.1 * reach_m.max(initial=0)), plants.xy_m[outside])
+    outside, reach_m = outside[is_possible], reach_m[is_possible]
+    outside_m = distances_outside_m(field, plants.xy_m[outside])
+    is_near[outside] = outside_m < reach_m
+    may_count[outside] = is_weed[outside] & (outside_m < error_m + PLANTS_BEYOND_M + MAX_SHIFT_M)
+    return is_near, may_count
 
 
 def _surely_seen(outlines: np.ndarray, solution: PoseSolution) -> shapely.Geometry:

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from weedscout.geo.formats.geopackage import as_text, write_points
-from weedscout.parallel import by_blocks
+from weedscout.geo.points import to_lon_lat
 from weedscout.survey.products.field_map import FieldMap
 
 BOX_ERROR_SHARE = 0.25  # how far a box's centre may lie from its plant's centre, as a share of the plant's size
@@ -38,8 +39,8 @@ def write_plants(path: Path, mapped: FieldMap) -> None:
             "y": (((top + bottom) / 2).astype(float) - 0.5).round(1),
         }
 
-    xy_m = mapped.plants.xy_m
-    write_points(path, by_blocks(lambda rows: viewpoints.map_frame.to_lon_lat(xy_m[rows]), len(xy_m)), columns)
+    bounds_m = shapely.total_bounds(viewpoints.views.outlines)
+    write_points(path, to_lon_lat(viewpoints.map_frame, mapped.plants.xy_m, bounds_m), columns)
 
 
 def _errors_m(mapped: FieldMap, view: np.ndarray, size_m: np.ndarray) -> np.ndarray:
