@@ -1,5 +1,6 @@
 """Describing cells on the CPU. The graph is built here, around the downloaded weights."""
 
+from functools import cached_property
 from queue import Empty, SimpleQueue
 
 import numpy as np
@@ -17,8 +18,13 @@ class OpenVinoCells:
     """A `Network` that describes every cell. Each call uses one core, and calls may overlap."""
 
     def __init__(self, layers: Layers) -> None:
-        self._graph = _graph(layers)
+        self._layers = layers
         self._idle: SimpleQueue[ov.InferRequest] = SimpleQueue()
+
+    @cached_property
+    def _graph(self) -> ov.Model:
+        """It is built when it is first needed, since a run that is mapped again may have nothing left to describe."""
+        return _graph(self._layers)
 
     def __call__(self, tiles_rgb: np.ndarray, min_score: float) -> tuple[Detections, np.ndarray]:
         try:

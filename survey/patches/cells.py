@@ -18,7 +18,7 @@ import shapely
 
 from weedscout.errors import ImageryError
 from weedscout.geo.grid import Grid
-from weedscout.models.patches.card import CELL_PX, CELLS, TILE_CELLS
+from weedscout.models.patches.card import CELL_PX, CELLS, FINEST_GSD_M, TILE_CELLS
 from weedscout.models.patches.projection import CODE_BYTES, Projection
 from weedscout.survey.patches.describing import PROJECTION
 from weedscout.survey.patches.windows import disc, window_pixels, window_sums
@@ -26,8 +26,7 @@ from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.viewpoints import Viewpoints
 
 RADIUS_M = 0.4  # of a window, which holds a grown dock or thistle even if the tap was beside it
-LEAST_RADIUS_IMAGE_PX = 40
-FINEST_PIXEL_M = RADIUS_M / 10
+LEAST_RADIUS_PX = 40 / 7  # which is 40 pixels of the imagery
 COARSEST_RADIUS_PX = 1.25  # A disc of five pixels still has the right area.
 GAP_PX = 4  # Not every pixel holds the middle of a cell, so a gap up to this wide counts as described.
 PART_PX, BATCH_TILES = 512, 64
@@ -56,9 +55,9 @@ class Cells:
         corners_px = np.concatenate(boxes_px)[:, _CORNER_COLUMNS].reshape(-1, 2).astype(float)
         corners_m = scene.to_ground(views.frames.repeat(4 * np.diff(ends)), corners_px)[:, :2].reshape(-1, 4, 2)
 
-        gsd_m = float(np.median(scene.gsd_m(views.frames)))
-        pixel_m = round(max(CELL_PX / 2 * gsd_m, FINEST_PIXEL_M), 3)  # It is finer than a cell, to keep cells in place.
-        radius_px = round(max(RADIUS_M, LEAST_RADIUS_IMAGE_PX * round(gsd_m, 3)) / pixel_m, 6)
+        gsd_m = max(float(np.median(scene.gsd_m(views.frames))), FINEST_GSD_M)
+        pixel_m = round(CELL_PX / 2 * gsd_m, 3)  # It is half a cell, so that cells and marks keep their places.
+        radius_px = max(RADIUS_M / pixel_m, LEAST_RADIUS_PX)
         side_px, extent = len(disc(radius_px)), shapely.box(*corners_m.min(axis=(0, 1)), *corners_m.max(axis=(0, 1)))
         blocks = Grid.over(extent, side_px * pixel_m)
         grid = replace(blocks, cell_m=pixel_m, shape=(blocks.shape[0] * side_px, blocks.shape[1] * side_px))

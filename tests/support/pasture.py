@@ -1,5 +1,6 @@
 """A drawn pasture with docks, thistles and a track, and the pretrained weights that map it."""
 
+import functools
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +16,12 @@ import shapely
 from conftest import lack
 from fields import save
 from filelock import FileLock
+from sharing import once
 
 from weedscout.errors import ModelError
 from weedscout.models.patches import weights
+from weedscout.models.patches.cpu import OpenVinoCells
+from weedscout.models.patches.layers import as_detections
 from weedscout.survey.demo.synthetic_field import draw_soil
 
 EPSG, CORNER_M, GSD_M, SIDE_PX = 32632, np.array([700_000, 5_364_000]), 0.01, 1120
@@ -25,6 +29,7 @@ STEP_M, TRACK_FROM_M = 1.2, 9.6
 CACHE = Path(__file__).resolve().parents[2] / "build/test-models"
 
 
+@functools.cache
 def weights_folder():
     """The first test that asks downloads them for all."""
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -40,6 +45,24 @@ def downloaded():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(weights.FOLDER_VARIABLE, str(folder := weights_folder()))
         yield folder
+
+
+@pytest.fixture(scope="module")
+def remembering_tiles():
+    """Lets the real network describe each tile once in a test run, since the tests map the same ground again."""
+    describe, first = OpenVinoCells.__call__, []
+
+    def remembered(network, tiles_rgb, min_score):
+        first[:] = first or [network]  # They all have the same weights, and each would be compiled anew.
+
+        def traits(rgb):
+            return once(("cells", rgb.tobytes()), lambda _: describe(first[0], rgb[None], min_score)[0].traits)
+
+        return as_detections(np.array([traits(rgb) for rgb in tiles_rgb]))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OpenVinoCells, "__call__", remembered)
+        yield
 
 
 @contextmanager

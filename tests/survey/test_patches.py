@@ -13,6 +13,7 @@ from fields import read_run, save
 from helpers import as_photos, cli, codes, metres, notice
 from pasture import EPSG, draw_pasture, hub, lon_lat
 from pasture import downloaded as downloaded
+from pasture import remembering_tiles as remembering_tiles
 
 import weedscout
 from weedscout.errors import FieldError, ModelError, RunError, SettingError
@@ -21,9 +22,11 @@ from weedscout.models.patches.cpu import OpenVinoCells
 from weedscout.ray_app.detecting import DetectorReplica, detector_through
 from weedscout.survey.analysis.workers import Workers
 from weedscout.survey.mapping import survey
+from weedscout.survey.patches import cells
 from weedscout.survey.store.journal import open_journal
 
 OPTIONS = {"model": "patches", "rate_l_ha": 200, "gnss": "rtk"}
+pytestmark = pytest.mark.usefixtures("remembering_tiles")
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +91,9 @@ def test_marks_find_the_other_weeds_and_leave_unlike_ground_unseen(review, pastu
     pieces = run.plants.to_crs(EPSG)
     for name, places in (("dock", pasture.docks[6:]), ("Thistle", pasture.thistles[6:])):
         assert set(pieces.species.iloc[pieces.sindex.nearest(shapely.points(places))[1]]) == {name}
-    cells = run.density.to_crs(EPSG).dropna(subset="weed_cover")
-    assert cells.weed_cover[cells.intersects(shapely.multipoints(weeds))].min() > 0.05
-    assert cells.weed_cover[cells.intersects(shapely.multipoints(south))].max() == 0
+    density = run.density.to_crs(EPSG).dropna(subset="weed_cover")
+    assert density.weed_cover[density.intersects(shapely.multipoints(weeds))].min() > 0.05
+    assert density.weed_cover[density.intersects(shapely.multipoints(south))].max() == 0
     assert (figures["weed_hit"]["right"], figures["crop_spared"]["right"]) == (12, 10)
     assert "100% of the marked weed (12 of 12)" in (run.folder / "report.html").read_text("utf-8")
 
@@ -101,6 +104,29 @@ def test_marks_find_the_other_weeds_and_leave_unlike_ground_unseen(review, pastu
     assert any(place["lon"] > track_lon and place["label"] == "green" for place in review.questions(4))
     assert len(review.brush(lon_lat(pasture.track), "crop")["lon_lat"]) == 12
     assert review.apply().summary["patches"]["unlike_share"] < figures["unlike_share"] / 2  # Its verge is still unlike.
+
+
+def test_a_part_of_the_field_is_mapped_as_it_is_within_the_whole(review, pasture, monkeypatch):
+    mark(review, pasture.docks[:6], "weed", "dock")
+    mark(review, pasture.thistles[:6], "weed", "thistle")
+    mark(review, pasture.grass[:6], "crop")
+    marked = review.refit().marked
+    grid = marked.cells.grid
+    whole = marked.over(grid)
+    monkeypatch.setattr(cells, "PART_PX", 50)
+    for part in marked.cells.parts():
+        (top, left), weeds = marked.cells.corner_of(part), marked.over(part)
+        inside = np.s_[top : top + part.shape[0], left : left + part.shape[1]]
+        np.testing.assert_allclose(weeds.chance, whole.chance[inside], rtol=2e-3)
+        assert np.array_equal(weeds.is_weed * (weeds.target + 1), (whole.is_weed * (whole.target + 1))[inside])
+    assert marked.at(pasture.docks)[0] == pytest.approx(whole.chance[grid.cells_of(pasture.docks)], rel=2e-3)
+
+    # From afar, the page is given fewer pixels that tell the same.
+    far = marked.over(marked.cells.part_to_show(np.array(marked.described.field.bounds), 1))
+    assert far.grid.cell_m == pytest.approx(4 * grid.cell_m)
+    assert (
+        far.is_weed[far.grid.cells_of(pasture.docks)].all() and not far.is_weed[far.grid.cells_of(pasture.grass)].any()
+    )
 
 
 def test_marks_that_tell_nothing_are_shown_to_and_spare_nothing(review, pasture):
