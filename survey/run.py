@@ -17,12 +17,17 @@ from weedscout.survey.store.journal import Journal, open_journal
 from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.summary_keys import Summary
 
+# For each run that this program has corrected, the revision that it left. Writing the files is put off, so that a
+# series of answers is quick, but it is still owed.
+_owed: dict[Path, int] = {}
+
 
 class Run:
     """A finished run, whose layers are in WGS 84.
 
-    Each property is read again on every access, and includes every correction. None of them changes the run's folder:
-    if its files are behind its journal, newer ones are made in a temporary folder.
+    Each property is read again on every access, and includes every correction. Reading does not change the run: if its
+    files are behind its journal, newer ones are made in a temporary folder. Only the files that this program's own
+    corrections still owe are written first.
     """
 
     def __init__(self, folder: str | Path) -> None:
@@ -58,10 +63,14 @@ class Run:
 
     def _file(self, name: str) -> Path:
         with open_journal(folder := self.folder) as journal:
-            if _is_behind(journal):
+            is_behind = _is_behind(journal)
+            is_owed = is_behind and _owed.get(folder.resolve()) == journal.revision
+            if is_behind and not is_owed:
                 if self._preview is None or self._preview.revision != journal.revision:
                     self._preview = _Preview(journal)
                 folder = self._preview.folder
+        if is_owed:
+            up_to_date(self)
         if not (path := folder / name).is_file():
             raise RunError(f"{path}: is missing. Run.rebuild() writes it again from the journal.")
         return path
@@ -79,6 +88,11 @@ class _Preview:
         else:
             mapped = read_field_map(journal, state := JournalState.read(journal), stored_table(journal.folder))
             write_into(self.folder, journal, mapped, state.revision, leave_out=(OVERVIEW, PLANT_TABLE))
+
+
+def owe_files(journal: Journal) -> None:
+    """Notes that this program has just corrected the run, and has yet to write its files."""
+    _owed[journal.folder.resolve()] = journal.revision
 
 
 def aligned_state(journal: Journal) -> JournalState:

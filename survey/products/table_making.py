@@ -46,7 +46,10 @@ def make_table(
 def _sightings(journal: Journal, viewpoints: Viewpoints, kind: Literal["detections", "green"]) -> Plants:
     """Returns every view's boxes on the map. Their traits are left out, since many of them are duplicates."""
     parts = [journal.boxes(*viewpoints.source(frame), kind) for frame in viewpoints.views.frames.tolist()]
-    view, boxes = np.repeat(np.arange(len(parts)), [len(part) for part in parts]), Detections.join(parts)
+    view, boxes = (
+        np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts]),
+        Detections.join(parts),
+    )
     parts.clear()
     return georeference(viewpoints.scene, viewpoints.views, view, boxes)
 

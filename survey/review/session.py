@@ -23,7 +23,7 @@ from weedscout.survey.review.questions import choose_alike, choose_questions
 from weedscout.survey.review.recording import add_correction, check_area, new_correction, remove_correction
 from weedscout.survey.review.replies import ListedCorrection, Plant, PlantBox, list_corrections, list_plants
 from weedscout.survey.review.snapshot import Snapshot
-from weedscout.survey.run import Run
+from weedscout.survey.run import Run, owe_files
 from weedscout.survey.store.corrections import Area, Correction, Kind, Label, read_corrections
 from weedscout.survey.store.journal import Journal
 
@@ -37,7 +37,7 @@ LEAST_ROW_M = 0.5
 class Review(OpenRun):
     """A session of checking and correcting one run. It is safe to use from several threads.
 
-    Each correction is in the run's journal when its call returns. `apply`, `prescribe` and `export` update the files.
+    Each correction is in the run's journal when its call returns. Its files follow when they are next needed.
     """
 
     def __init__(self, run: Run | str | Path) -> None:
@@ -213,6 +213,7 @@ class Review(OpenRun):
             snapshot = self.snapshot
             with self.journal(write=True) as journal:
                 yield journal, snapshot
+                owe_files(journal)
 
     def _record(self, kind: Kind, xy_m: np.ndarray, **details: Any) -> ListedCorrection:
         with self._writing(kind) as (journal, snapshot):

@@ -6,7 +6,7 @@ from weedscout.geo import units as measures
 from weedscout.geo.units import AREA, DENSITY, LENGTH, RATE, SIZE, SPEED, VOLUME, counted
 from weedscout.survey.spray.export_result import ExportResult
 from weedscout.survey.store.figures import Amounts, Figures, Product
-from weedscout.survey.store.settings import SpraySettings
+from weedscout.survey.store.settings import SpraySettings, sprayer_of
 from weedscout.survey.store.summary_keys import Summary
 
 SMALL_AREA_HA = 0.1  # A smaller area to spray is given in square metres or square feet.
@@ -16,7 +16,7 @@ Rows = Iterator[tuple[str, str]]
 
 def amount_rows(amounts: Amounts, options: SpraySettings) -> Rows:
     """Yields a label and a text for each amount: the area to spray, the mix, the product, the loads and the saving."""
-    units, sprayer = options["units"], options["sprayer_profile"]
+    units, sprayer = options["units"], sprayer_of(options)
 
     def volume(litres: float) -> str:
         return VOLUME.text(litres, units)
@@ -26,13 +26,13 @@ def amount_rows(amounts: Amounts, options: SpraySettings) -> Rows:
     if not (loads := amounts["tank_loads"]):
         yield "Mix", "none: nothing is to be sprayed"
         return
-    residue = f": {volume(amounts['litres'])} for the field and {volume(sprayer['residue_l'])} for the lines and sump"
-    yield "Mix", volume(amounts["mix_litres"]) + (residue if sprayer["residue_l"] else "")
-    last_l = amounts["mix_litres"] - (loads - 1) * sprayer["tank_l"]
+    residue = f": {volume(amounts['litres'])} for the field and {volume(sprayer.residue_l)} for the lines and sump"
+    yield "Mix", volume(amounts["mix_litres"]) + (residue if sprayer.residue_l else "")
+    last_l = amounts["mix_litres"] - (loads - 1) * sprayer.tank_l
     if product := amounts["product"]:
         total, dose = product_texts(product, units)
         on_field = product_texts(product, units, amounts["litres"] / amounts["mix_litres"])[0]
-        part = f"; {on_field} of it reaches the field" if sprayer["residue_l"] else ""
+        part = f"; {on_field} of it reaches the field" if sprayer.residue_l else ""
         yield "Product", f"{total} of {options['product'] or 'product'}, at {dose}{part}"
     else:
         yield "Product", "not worked out; the label's dose has not been given"
@@ -42,9 +42,9 @@ def amount_rows(amounts: Amounts, options: SpraySettings) -> Rows:
         return volume(litres) + (f" with {product_texts(product, units, share)[0]} of product" if product else "")
 
     if loads == 1:
-        yield "Tank", f"1 load, in a tank of {volume(sprayer['tank_l'])}"
+        yield "Tank", f"1 load, in a tank of {volume(sprayer.tank_l)}"
     else:
-        yield "Tank", f"{loads:,} loads: {loads - 1:,} of {load(sprayer['tank_l'])}, and 1 of {load(last_l)}"
+        yield "Tank", f"{loads:,} loads: {loads - 1:,} of {load(sprayer.tank_l)}, and 1 of {load(last_l)}"
     saved_l, whole_l = amounts["broadcast_litres"] - amounts["litres"], amounts["broadcast_litres"]
     saving = f"{amounts['saving_share']:.0%} against spraying everything: {volume(saved_l)} of {volume(whole_l)}"
     yield "Saving", saving + (f", worth {worth}" if (worth := money_saved(amounts, options)) else "")
@@ -74,7 +74,7 @@ def export_rows(result: ExportResult) -> Rows:
 def basis_rows(figures: Figures) -> Rows:
     """Yields a label and a text for each setting behind the prescription, such as its targets, buffer and sprayer."""
     options = figures["options"]
-    units, sprayer = options["units"], options["sprayer_profile"]
+    units, sprayer = options["units"], sprayer_of(options)
 
     def length(metres: float) -> str:
         return LENGTH.text(metres, units)
@@ -95,8 +95,7 @@ def basis_rows(figures: Figures) -> Rows:
         yield "Buffer", f"{length(figures['buffer_m'])}, as given"
     yield (
         "Sprayer",
-        f"{length(sprayer['section_m'])} sections at {SPEED.text(sprayer['speed_km_h'], units)} "
-        f"({sprayer['description']})",
+        f"{length(sprayer.section_m)} sections at {SPEED.text(sprayer.speed_km_h, units)} ({sprayer.description})",
     )
     if any(options["shift_m"]):
         east_m, north_m = options["shift_m"]

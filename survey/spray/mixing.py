@@ -10,7 +10,7 @@ from weedscout.survey.spray.export_result import ExportResult, Mix
 from weedscout.survey.spray.figure_text import area_text, product_texts
 from weedscout.survey.spray.operator_sheet import section
 from weedscout.survey.store.figures import Amounts
-from weedscout.survey.store.settings import SpraySettings
+from weedscout.survey.store.settings import SpraySettings, sprayer_of
 
 
 class TankRow(NamedTuple):
@@ -31,16 +31,16 @@ def mixes_of(fields: Sequence[tuple[Amounts, SpraySettings]]) -> list[Mix]:
     for amounts, options in fields:
         if amounts["litres"]:
             liquid = options["product"].casefold(), options["dose"], options["rate_l_ha"]
-            groups.setdefault((*liquid, *options["sprayer_profile"].values()), []).append((amounts, options))
+            groups.setdefault((*liquid, sprayer_of(options)), []).append((amounts, options))
     mixes = []
     for group in groups.values():
         first, options = group[0]
-        sprayer, product = options["sprayer_profile"], first["product"]
-        litres = round(sum(amounts["litres"] for amounts, _ in group) + sprayer["residue_l"], 3)
+        sprayer, product = sprayer_of(options), first["product"]
+        litres = round(sum(amounts["litres"] for amounts, _ in group) + sprayer.residue_l, 3)
         if product:
             product = product | {"amount": round(litres * product["per_ha"] / first["rate_l_ha"], 6)}
         names = [str(name_of(its_options)) for _, its_options in group]
-        loads = math.ceil(litres / sprayer["tank_l"])
+        loads = math.ceil(litres / sprayer.tank_l)
         mixes.append(Mix(fields=names, litres=litres, tank_loads=loads, product=product, options=options))
     return mixes
 
@@ -55,7 +55,7 @@ def mix_title(mix: Mix) -> str:
 
 def tank_rows(mix: Mix) -> list[TankRow]:
     """Returns the full tanks, the last tank, and with more than one tank, the total."""
-    units, tank_l, loads = mix["options"]["units"], mix["options"]["sprayer_profile"]["tank_l"], mix["tank_loads"]
+    units, tank_l, loads = mix["options"]["units"], sprayer_of(mix["options"]).tank_l, mix["tank_loads"]
 
     def row(tanks: str, litres: float) -> TankRow:
         product = product_texts(mix["product"], units, litres / mix["litres"])[0] if mix["product"] else ""
@@ -82,7 +82,7 @@ def mix_sheet(results: Sequence[ExportResult], mixes: Sequence[Mix], sheets: Seq
     warnings = [f"{name_of(one['options'])}: {warning}" for one in results for warning in one["warnings"]]
     yield from section("WARNINGS", warnings)
     for number, mix in enumerate(mixes, 1):
-        units, residue_l = mix["options"]["units"], mix["options"]["sprayer_profile"]["residue_l"]
+        units, residue_l = mix["options"]["units"], sprayer_of(mix["options"]).residue_l
         yield f"\nMIX {number}: {mix_title(mix)}"
         yield from (f"  For {name}" for name in mix["fields"])
         yield from tank_lines(mix)

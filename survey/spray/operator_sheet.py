@@ -12,6 +12,7 @@ from weedscout.survey.spray.export_result import ExportResult
 from weedscout.survey.spray.figure_text import aligned, basis_rows, export_rows, position_row
 from weedscout.survey.spray.job import BROADCAST_SHARE
 from weedscout.survey.store.figures import Figures
+from weedscout.survey.store.settings import sprayer_of
 from weedscout.survey.store.summary_keys import Summary
 
 COSTLY_GROWTH = 1.25  # An export gets a notice if it takes over this many times the prescription's litres.
@@ -46,7 +47,7 @@ def notices(result: ExportResult, display: Display, summary: Summary, figures: F
             f"Grid cells that cross an exclusion are off, which leaves {left} beside the exclusions unsprayed.",
             f"Spray {edge['file']} too, or export a shapefile instead.",
         )
-    if display.format == "agras" and options["sprayer_profile"]["tank_l"] > LARGEST_DRONE_TANK_L:
+    if display.format == "agras" and sprayer_of(options).tank_l > LARGEST_DRONE_TANK_L:
         sentence = "The patches and the tank loads were worked out for a boom sprayer."
         yield Notice(Code.WRONG_SPRAYER, sentence, "For a spray drone, make the prescription for the drone.")
     if len(result["choices"]) > 1:
@@ -112,7 +113,7 @@ def display_steps(result: ExportResult, display: Display, figures: Figures) -> l
     if display.is_grid:
         steps.append(STOP_AT_BOUNDARY)
     if figures["excluded_ha"] and not result["water_test"]:
-        width = LENGTH.text(result["options"]["sprayer_profile"]["section_m"], units)
+        width = LENGTH.text(sprayer_of(result["options"]).section_m, units)
         steps.append(
             f"A section that spans the edge of an exclusion can reach {width} into it. Unless the setback allows "
             "for that, have the display close a section as soon as any part of it crosses."

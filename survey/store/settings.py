@@ -1,19 +1,10 @@
 """The user's options as a run stores them in JSON. `survey.options` reads them, and holds their units and limits."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
+from weedscout.geo.spraying.sprayer import Sprayer
 
-class SprayerProfile(TypedDict):
-    """The fields of `Sprayer`."""
-
-    description: str
-    section_m: float
-    speed_km_h: float
-    valve_s: float
-    timing_error_s: float
-    guidance_error_m: float
-    tank_l: float
-    residue_l: float
+SprayerProfile = dict[str, Any]  # the fields of `Sprayer`, which `sprayer_of` gives their types
 
 
 class SpraySettings(TypedDict):
@@ -80,3 +71,7 @@ class MapSettings(TypedDict, total=False):
     boundary_name: list[str]  # the customer, farm and field that the boundary's file gives; since run format 4
     prescribed: SpraySettings  # the options of the last prescription
     lasting: dict[str, object]  # what run format 3 kept of those options instead
+
+
+def sprayer_of(settings: SpraySettings) -> Sprayer:
+    return Sprayer(**settings["sprayer_profile"])

@@ -10,24 +10,9 @@ from fastapi.staticfiles import StaticFiles
 from weedscout.geo import units
 from weedscout.survey.products.report import maps
 from weedscout.web.api.shared_types import UNFILTERED
-from weedscout.web.runs.replies import DensityScale, PageSetup
+from weedscout.web.runs.replies import MEASURES, DensityScale, PageSetup
 
 PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
-MEASURES = {
-    "angle": units.ANGLE,
-    "area": units.AREA,
-    "density": units.DENSITY,
-    "length": units.LENGTH,
-    "rate": units.RATE,
-    "seconds": units.SECONDS,
-    "size": units.SIZE,
-    "speed": units.SPEED,
-    "volume": units.VOLUME,
-    "liquid_dose": units.LIQUID_DOSE,
-    "dry_dose": units.DRY_DOSE,
-    "liquid_price": units.LIQUID_PRICE,
-    "dry_price": units.DRY_PRICE,
-}
 
 
 def add_page(api: FastAPI, only_run: str | None = None) -> None:

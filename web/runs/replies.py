@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
+from weedscout.geo import units
 from weedscout.notices import NoticeJson, Warnings
 from weedscout.survey.live.updates import Cell, LiveStatus
 from weedscout.survey.options.wording import plainly
@@ -10,6 +11,23 @@ from weedscout.survey.products.report.maps import Legend
 from weedscout.survey.review.session import Plant
 from weedscout.survey.spray.mixing import TankRow
 from weedscout.survey.store.settings import SpraySettings
+
+# The measures that the page shows and reads, by the names that it uses.
+MEASURES = {
+    "angle": units.ANGLE,
+    "area": units.AREA,
+    "density": units.DENSITY,
+    "length": units.LENGTH,
+    "rate": units.RATE,
+    "seconds": units.SECONDS,
+    "size": units.SIZE,
+    "speed": units.SPEED,
+    "volume": units.VOLUME,
+    "liquid_dose": units.LIQUID_DOSE,
+    "dry_dose": units.DRY_DOSE,
+    "liquid_price": units.LIQUID_PRICE,
+    "dry_price": units.DRY_PRICE,
+}
 
 
 class DensityScale(TypedDict):

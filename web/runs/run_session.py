@@ -12,7 +12,7 @@ from rasterio import Affine
 
 from weedscout.errors import SettingError
 from weedscout.geo.spraying.prescription import Rules, forbidden_ground
-from weedscout.geo.units import AREA, DENSITY, LENGTH, RATE, SIZE, VOLUME
+from weedscout.geo.units import VOLUME
 from weedscout.survey.exporting import export
 from weedscout.survey.options.spraying import SprayOptions
 from weedscout.survey.prescribing import prescribe
@@ -28,6 +28,7 @@ from weedscout.web.jobs import ConflictError
 from weedscout.web.runs import results
 from weedscout.web.runs.drawn_areas import change_areas
 from weedscout.web.runs.replies import (
+    MEASURES,
     DensityCell,
     ExportNotes,
     Geometry,
@@ -43,7 +44,6 @@ from weedscout.web.runs.tiles import Layers, encoded
 PICTURE_PX = 512
 PLANS_KEPT = 4
 MAX_TRACK_POINTS = 4000
-MEASURES = {"area": AREA, "density": DENSITY, "length": LENGTH, "rate": RATE, "size": SIZE, "volume": VOLUME}
 
 
 class RunSession:

@@ -13,6 +13,7 @@ from weedscout.survey.spray.figure_text import area_text, money_saved
 from weedscout.survey.spray.mixing import mix_title, name_of, tank_rows
 from weedscout.survey.spray.operator_sheet import WATER_TEST_STEPS
 from weedscout.survey.spray.staging import StagedField
+from weedscout.survey.store.settings import sprayer_of
 from weedscout.web.runs.replies import ShownMix, StickField, StickPreview, plain_notices
 
 
@@ -35,7 +36,7 @@ def preview(export: StagedExport) -> StickPreview:
 
 def shown_mix(mix: Mix) -> ShownMix:
     options = mix["options"]
-    residue_l = options["sprayer_profile"]["residue_l"]
+    residue_l = sprayer_of(options).residue_l
     return {
         "title": mix_title(mix),
         "fields": mix["fields"],
@@ -48,7 +49,7 @@ def _field(field: StagedField) -> StickField:
     result, options = field.result, field.result["options"]
     return {
         "name": "Water test" if result["water_test"] else str(name_of(options)),
-        "sprayer": options["sprayer_profile"]["description"],
+        "sprayer": sprayer_of(options).description,
         "area": area_text(result["sprayed_ha"], options["units"]),
         "volume": VOLUME.text(result["litres"], options["units"]),
         "saving_share": result.get("saving_share"),
