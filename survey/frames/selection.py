@@ -1,7 +1,7 @@
 """Choosing the few frames that cover the field."""
 
 import heapq
-from collections.abc import Container
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import shapely
 
 from weedscout.geo.scene import Scene
 from weedscout.geo.shapes import polygons
+from weedscout.survey.analysis.frame import RIM_M
 from weedscout.survey.frames.flight import Flight
 from weedscout.survey.frames.overlap import PHOTO_OVERLAP, WANTED_OVERLAP, Line
 from weedscout.survey.frames.shares import on_ground, shares
@@ -67,7 +68,7 @@ class FrameSelector:
         return chosen[is_kept]
 
     def fill(
-        self, covered: np.ndarray, spent: np.ndarray, field: shapely.Geometry | None, in_part: Container[int] = ()
+        self, covered: np.ndarray, spent: np.ndarray, field: shapely.Geometry | None, in_part: Sequence[int] = ()
     ) -> np.ndarray:
         """Returns frames that fill the gaps between the `covered` polygons.
 
@@ -76,7 +77,8 @@ class FrameSelector:
         opened between two lines is long and thin.
         """
         candidates = np.setdiff1d(self.thinned(), spent)
-        footprints = self.scene.footprints(candidates)
+        footprints, is_in_part = self.scene.footprints(candidates), np.isin(candidates, in_part)
+        footprints[is_in_part] = shapely.buffer(footprints[is_in_part], -2 * RIM_M)  # The rim would not count.
         # Without a boundary, only the ground between what is covered can be missed.
         all_covered = shapely.union_all(covered)
         field = field or shapely.union_all(shapely.polygons(shapely.get_exterior_ring(shapely.get_parts(all_covered))))
@@ -92,7 +94,7 @@ class FrameSelector:
             others = np.r_[covered[covered_tree.query(footprints[row])], footprints[near[chosen[near]]]]
             added = on_field[row].difference(shapely.union_all(others))
             closes_hole = any(added.intersection(hole).area > MIN_HOLE_M2 for hole in gaps[holes[closers == row]])
-            least_m2 = MIN_HOLE_M2 if candidates[row] in in_part else MIN_GAIN * footprints[row].area
+            least_m2 = MIN_HOLE_M2 if is_in_part[row] else MIN_GAIN * footprints[row].area
             if closes_hole or added.area > least_m2:
                 return added.area / (3 + self.packets_needed[candidates[row]]) ** 0.5
             return 0.0
@@ -136,7 +138,7 @@ class FrameSelector:
         everyone, whole_px = np.r_[frames, list(others)].astype(int), scene.whole_xyxy_px(frames)
         # A photo is taken from so high that its attitude and the relief matter more than its position.
         side_m = scene.gsd_m(everyone) * scene.whole_xyxy_px(everyone).max(axis=1)
-        margins_m = margin_m + PHOTO_MARGIN * side_m * self.is_photo[everyone]
+        margins_m = np.hypot(margin_m, PHOTO_MARGIN * side_m * self.is_photo[everyone])
         shares_px = shares(
             scene, everyone, np.vstack([whole_px, *others.values()]), margins_m, self.ground, len(frames)
         )

@@ -7,6 +7,9 @@ from weedscout.geo.scene import Scene
 from weedscout.geo.shapes import as_area
 
 MIN_PIECE_M2 = 0.01
+# Shares follow the blocks of JPEG and video. A plant's traits change a little with their place in the detector's grid,
+# which would make one frame's crop seem unlike another's.
+BLOCK_PX = 16
 
 
 def shares(
@@ -42,7 +45,8 @@ def shares(
 
     frames, whole_px = frames[:count], scene.whole_xyxy_px(frames[:count])
     reach_px = (margin_m[:count] / scene.gsd_m(frames))[:, None] * [-1, -1, 1, 1]
-    shares_px = (scene.bounds_px(frames, own) + reach_px).round().clip(0, np.tile(whole_px[:, 2:], 2))
+    blocks = ((scene.bounds_px(frames, own) + reach_px) / BLOCK_PX).round()
+    shares_px = (blocks * BLOCK_PX).clip(0, np.tile(whole_px[:, 2:], 2))
     return np.where(shapely.is_empty(own)[:, None], whole_px, shares_px)
 
 
