@@ -42,6 +42,7 @@ def shares(
         taken = shapely.intersection(reliable[rival[pairs]], beyond[pairs])
         own[row[pairs]] = shapely.difference(own[row[pairs]], taken)
     own = np.array([as_area(shape, MIN_PIECE_M2) for shape in own], object)
+    own = np.where(shapely.is_empty(own), shown, own)  # Such a frame was chosen as a second view of that ground.
 
     frames, whole_px = frames[:count], scene.whole_xyxy_px(frames[:count])
     reach_px = (margin_m[:count] / scene.gsd_m(frames))[:, None] * [-1, -1, 1, 1]
