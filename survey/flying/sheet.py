@@ -31,8 +31,8 @@ def cautions(route: Route, capture: Capture, units: str) -> list[str]:
     else:
         sentences.append(
             "Heights are above the take-off point, and the flight is level. The plan holds while the ground stays "
-            f"within {LENGTH.text(capture.allowed_rise_m, units, 2)} of that level. Otherwise, plan with a "
-            "terrain model."
+            f"within {LENGTH.text(capture.allowed_rise_m, units, 2)} of that level. On steeper ground, "
+            "the flight must follow the terrain."
         )
     if route.lines.uncovered_m2 >= NOTABLE_M2:
         sentences.append(

@@ -30,9 +30,8 @@ WATER_TEST_STEPS = [
     "wet, the machine does not stop at the boundary: turn that on before spraying any product. If all of it is wet, "
     "the display holds its last rate: set its rate outside the map to zero.",
     "An offset that reverses with the driving direction is a timing error: correct the display's look-ahead, and give "
-    "what remains as the sprayer's timing error (timing_error_s). An offset that stays the same is a position error.",
-    "If the small patches stay dry, raise the sprayer's section width or valve time (section_m, valve_s), and make "
-    "the prescription again.",
+    "what remains as the sprayer's timing error. An offset that stays the same is a position error.",
+    "If the small patches stay dry, raise the sprayer's section width or valve time, and make the prescription again.",
 ]
 
 

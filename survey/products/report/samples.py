@@ -36,7 +36,8 @@ def choose_samples(mapped: FieldMap, journal: Journal) -> list[Sample]:
             chips |= dict.fromkeys(alike[(plants.xyxy_px[alike] == box).all(axis=1)].tolist(), chip)
 
     samples, shown = [], np.array(list(chips), int)
-    sureness = np.where(np.isnan(plants.certainty), plants.score, plants.certainty)
+    # A faint smudge is surely no crop, but that does not make it a sure weed.
+    sureness = plants.score * np.nan_to_num(plants.certainty, nan=1)
     for label, is_kind in (("weed", is_weed), ("crop", ~is_weed)):
         if not len(rows := shown[is_kind[shown]]):
             continue
