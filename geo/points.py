@@ -43,9 +43,9 @@ def are_inside(area: shapely.Geometry, xy_m: np.ndarray) -> np.ndarray:
 
 
 def to_lon_lat(map_frame: MapFrame, xy_m: np.ndarray, bounds_m: np.ndarray) -> np.ndarray:
-    """Projects points that lie in or near some bounds, five times as fast as PROJ, by a cubic that is fitted to it.
+    """Projects points that lie in or near some bounds, by a cubic that is fitted to PROJ and is much quicker.
 
-    Over 10 km it is right to a hundredth of a millimetre.
+    Over 10 km it is right to well within a tenth of a millimetre.
     """
     centre_m, half_m = (bounds_m[:2] + bounds_m[2:]) / 2, (bounds_m[2:] - bounds_m[:2]).max() / 2 + 100
 

@@ -3,6 +3,8 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import geopandas as gpd
@@ -14,6 +16,7 @@ from pydantic import TypeAdapter
 import weedscout
 from weedscout.errors import RunError
 from weedscout.survey.demo.synthetic_flight import fly
+from weedscout.survey.products.report.page import write_report
 from weedscout.survey.store.journal import open_journal
 from weedscout.survey.store.manifest import Manifest
 from weedscout.survey.store.summary_keys import Summary
@@ -26,6 +29,76 @@ def test_every_output_comes_back_from_the_journal_alone(run, tmp_path):
     for name in ("summary.json", "density.geojson", "density.tif", "prescription.geojson"):
         assert (tmp_path / name).read_bytes() == (run.folder / name).read_bytes(), name
     assert_geodataframe_equal(rebuilt.plants, run.plants)
+
+
+def test_the_way_that_a_large_field_is_cut_up_does_not_change_its_map(own_run, run, monkeypatch):
+    monkeypatch.setattr("weedscout.geo.duplicates.STRIP_SIGHTINGS", 20)
+    monkeypatch.setattr("weedscout.geo.plants.BLOCK_BOXES", 50)
+    monkeypatch.setattr("weedscout.geo.spraying.zones.RUNS_AT_ONCE", 10)
+    own_run.rebuild()
+    assert_geodataframe_equal(own_run.plants, run.plants)
+    assert len(own_run.prescription) > len(run.prescription)
+    for rate in (0, 200):
+        cut, whole = (one.prescription.query(f"rate_l_ha == {rate}").union_all() for one in (own_run, run))
+        assert (cut ^ whole).area < 1e-3 * whole.area
+
+
+def test_a_correction_gives_the_files_that_the_journal_alone_gives(own_run, tmp_path):
+    review, table = weedscout.Review(own_run), own_run.folder / "plant_table.npz"
+    written_ns, (first, second) = table.stat().st_mtime_ns, review.questions(2)
+    lon, lat = first["lon"], first["lat"]
+
+    def assert_as_if_rebuilt():
+        shutil.copy(own_run.folder / "journal.sqlite", tmp_path)
+        (rebuilt := weedscout.Run(tmp_path)).rebuild()
+        for name in ("summary.json", "density.geojson", "prescription.geojson", "report.html"):
+            assert (tmp_path / name).read_bytes() == (own_run.folder / name).read_bytes(), name
+        assert_geodataframe_equal(rebuilt.plants, own_run.plants)
+
+    review.answer(first, "weed", "thistle")
+    review.apply()
+    review.answer(second, "none")
+    review.draw("boundary", [(lon - 3e-5, lat - 2e-5), (lon + 3e-5, lat - 2e-5), (lon, lat + 2e-5)])
+    weedscout.prescribe(own_run)  # It finds the plants in their file, and not in the review's memory.
+    assert_as_if_rebuilt()
+    assert table.stat().st_mtime_ns == written_ns
+    review.no_rows()
+    review.apply()
+    assert_as_if_rebuilt()
+
+
+def test_reading_a_run_that_another_program_has_corrected_writes_nothing(own_run, tmp_path):
+    review = weedscout.Review(own_run)
+    review.answer(review.questions(1), "weed", "thistle")
+    copy = weedscout.Run(shutil.copytree(own_run.folder, tmp_path / "copy"))
+    before = {path: path.stat().st_mtime_ns for path in [copy.folder, *copy.folder.iterdir()]}
+    assert copy.summary["answers"]["weed"] == 1 and copy.plants.checked.sum() == 1
+    assert copy.density.count_thistle.sum() > 0 and len(copy.prescription)
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+
+def test_an_answer_is_taken_while_the_files_are_being_written(own_run, monkeypatch):
+    review, is_writing, may_go_on = weedscout.Review(own_run), threading.Event(), threading.Event()
+    first, second = review.questions(2)
+
+    def slow_report(*arguments):
+        is_writing.set()
+        assert may_go_on.wait(60)
+        write_report(*arguments)
+
+    monkeypatch.setattr("weedscout.survey.products.outputs.write_report", slow_report)
+    review.answer(first, "weed")
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(review.apply)
+        assert is_writing.wait(60)
+        review.answer(second, "weed")
+        assert review.refit().summary["answers"]["weed"] == 2 and not writing.done()
+        may_go_on.set()
+        writing.result()
+    assert review.snapshot.summary["answers"]["weed"] == 2
+    assert json.loads((own_run.folder / "summary.json").read_bytes())["answers"]["weed"] == 1
+    weedscout.prescribe(own_run)
+    assert json.loads((own_run.folder / "summary.json").read_bytes())["answers"]["weed"] == 2
 
 
 def test_a_killed_run_resumes_to_the_same_map(run, flight, tmp_path, map_it):
