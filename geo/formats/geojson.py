@@ -95,10 +95,11 @@ def _features(outlines: Outlines, properties: Mapping[str, np.ndarray], decimals
         heads = _side_by_side([*head, b'},"geometry":{"type":', kind], len(ends), multiple_of=points.itemsize)
         rows_each = heads.itemsize // points.itemsize
         rows = np.insert(points, (starts[features] - first).repeat(rows_each), heads.view(points.dtype))
-        padded = rows.view(np.uint8)[int(features.start == 0) :]  # No comma comes before the first feature.
+        padded = rows.view(np.uint8)[0 if features.start else 1 :]  # No comma comes before the first feature.
         return padded[padded != 0].data
 
-    cuts = np.flatnonzero(np.diff(starts[:-1] // BLOCK_POINTS, prepend=-1, append=-2)) if len(ending) else []
+    firsts = np.flatnonzero(np.diff(starts[:-1] // BLOCK_POINTS, prepend=-1))
+    cuts = [*firsts.tolist(), len(is_multiple)]
     return in_parallel(text, [slice(start, stop) for start, stop in pairwise(cuts)])
 
 

@@ -1,6 +1,7 @@
 """Finding the crop rows of a field from its plants. This runs the steps of the search in order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -39,35 +40,35 @@ def _no_rows(stand: Stand) -> Rows:
 
 def _rows_of(stand: Stand, tiles: Tiles, patterns: Patterns) -> Rows:
     frames = Frames(tiles=tiles, bearing_rad=patterns.bearing_rad)
-    traced = trace(frames, patterns.period_m)
-    if traced is None or not len(segments := sown_rows(frames, traced)):
+    segments = trace(frames, patterns.period_m)
+    if segments is None or not len(segments := sown_rows(frames, segments)):
         return _no_rows(stand)
 
-    segment, offset_m = np.zeros(len(tiles.plant), int), np.full(len(tiles.plant), np.nan)
-    plants = np.flatnonzero(np.isin(tiles.tile, segments.tile))
+    spacing_m, tile = local_spacing_m(frames, segments), tiles.tile
+    has_segments = np.bincount(segments.tile, minlength=len(tiles)) > 0
+    segment, offset_m = np.zeros(len(tile), np.int32), np.full(len(tile), np.nan, np.float32)
 
     def measure(rows: slice) -> None:
-        tile, block = tiles.tile[plants[rows]], plants[rows]
-        place = frames.to_frame(tile, tiles.xy_m.take(block, axis=0))
-        segment[block], offset_m[block] = segments.nearest(tile, *place)
+        plants = rows.start + np.flatnonzero(has_segments[tile[rows]])
+        place = frames.to_frame(tile[plants], tiles.xy_m.take(plants, axis=0))
+        segment[plants], offset_m[plants] = segments.nearest(tile[plants], *place)
 
-    for_each(measure, blocks(len(plants)))
+    for_each(measure, blocks(len(tile)))
     is_trusted = trusted_cells(frames, segments, segment, offset_m)
-    kept = np.flatnonzero(is_trusted.ravel()[tiles.cell])
-    if not len(kept):
+    if not (is_kept := is_trusted.ravel()[tiles.cell]).any():
         return _no_rows(stand)
 
-    spacing_m, found = local_spacing_m(frames, segments), _outline(tiles, is_trusted)
-    per_plant = np.full((2, len(stand.xy_m)), np.nan)
-    per_plant[:, tiles.plant[kept]] = offset_m[kept], spacing_m[tiles.tile[kept]]
-    common_m, common_deg = _commonest(frames, segments, np.flatnonzero(np.bincount(tiles.tile[kept])), spacing_m)
+    found, kept, tile = _outline(tiles, is_trusted), tiles.plant[is_kept], tile[is_kept]
+    per_plant = np.full((2, len(stand.xy_m)), np.nan, np.float32)
+    per_plant[0, kept], per_plant[1, kept] = offset_m[is_kept], spacing_m.astype(np.float32)[tile]
+    common_m, common_deg = _commonest(frames, segments, np.flatnonzero(np.bincount(tile)), spacing_m)
     return Rows(
         offset_m=per_plant[0],
         local_spacing_m=per_plant[1],
         found_share=min(found.area / tiles.ground.area, 1.0),
         spacing_m=common_m,
         bearing_deg=common_deg,
-        draw_lines=partial(draw_lines, frames, segments, found),
+        draw_lines=partial(draw_lines, replace(frames, tiles=tiles.without_plants()), segments, found),
     )
 
 
@@ -84,8 +85,11 @@ def _commonest(frames: Frames, segments: Segments, tile: np.ndarray, spacing_m: 
     drift_m = segments.across_m[:, KNOTS - 3] - segments.across_m[:, 2]
     mean_drift_m = np.bincount(segments.tile, drift_m)[tile] / np.bincount(segments.tile)[tile]
     bearing_deg = np.degrees(frames.bearing_rad[tile] + mean_drift_m / ((KNOTS - 5) * frames.knot_step_m[tile]))
-    turn_deg = (bearing_deg - np.arange(180)[:, None] + 90) % 180 - 90
-    mode_deg = np.maximum(5 - np.abs(turn_deg), 0).sum(axis=1).argmax()
-    is_common = np.abs(turn_deg[mode_deg]) < 5
+
+    def turn_deg(from_deg: int) -> np.ndarray:
+        return (bearing_deg - from_deg + 90) % 180 - 90
+
+    mode_deg = max(range(180), key=lambda degrees: np.maximum(5 - np.abs(turn_deg(degrees)), 0).sum())
+    is_common = np.abs(turn_deg(mode_deg)) < 5
     common_m = np.quantile(spacing_m[tile[is_common]], 0.5, method="nearest")
-    return float(common_m), float((mode_deg + np.median(turn_deg[mode_deg, is_common])) % 180)
+    return float(common_m), float((mode_deg + np.median(turn_deg(mode_deg)[is_common])) % 180)

@@ -1,6 +1,6 @@
 """Cutting a stand into tiles, each small enough for its rows to be nearly straight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -43,7 +43,9 @@ class Tiles:
         sides_m = extent_m / counts
         key = by_blocks(lambda rows: _sort_key(xy_m[rows], sides_m, counts), len(xy_m))
         order = np.argsort(key)
-        plant, xy_m, cell = plant[order], xy_m.take(order, axis=0), key[order] >> 2 * PLACE_BITS
+        plant, cell = plant[order].astype(np.int32), (key[order] >> 2 * PLACE_BITS).astype(np.int32)
+        xy_m = xy_m.take(order, axis=0)
+        del key, order  # At ten million plants, each array here is 80 MB.
         ground = shapely.transform(stand.ground, lambda points_m: points_m - origin_m)
         shapely.prepare(ground)
         corner_m = np.column_stack(np.divmod(np.arange(counts.prod()), counts[0])[::-1]) * sides_m
@@ -59,6 +61,9 @@ class Tiles:
             weight=_normalise_weights(xy_m, weight[plant], cell),
             cell=cell,
         )
+
+    def without_plants(self) -> Self:
+        return replace(self, **{name: getattr(self, name)[:0].copy() for name in ("plant", "xy_m", "weight", "cell")})
 
     def __len__(self) -> int:
         return self.shape[0] * self.shape[1]
@@ -98,8 +103,10 @@ class Tiles:
         lines = line[:, None] * CELLS_PER_SIDE + np.arange(-margin_cells, CELLS_PER_SIDE + margin_cells)
         west = np.maximum(column * CELLS_PER_SIDE - margin_cells, 0)
         east = np.minimum((column + 1) * CELLS_PER_SIDE + margin_cells, self.cell_shape[1])
-        starts = np.searchsorted(self.cell, lines * self.cell_shape[1] + west[:, None])
-        counts = np.searchsorted(self.cell, lines * self.cell_shape[1] + east[:, None]) - starts
+        # With bounds of another type, every search would convert all the plants' cells.
+        firsts, ends = ((lines * self.cell_shape[1] + side[:, None]).astype(self.cell.dtype) for side in (west, east))
+        starts = np.searchsorted(self.cell, firsts)
+        counts = np.searchsorted(self.cell, ends) - starts
         skipped = starts.ravel() - (counts.cumsum() - counts.ravel())
         plant = np.arange(counts.sum()) + np.repeat(skipped, counts.ravel())
         return np.repeat(np.arange(len(tile)), counts.sum(axis=1)), plant
@@ -129,8 +136,8 @@ def _normalise_weights(xy_m: np.ndarray, weight: np.ndarray, cell: np.ndarray) -
     if not weight.any():
         return np.zeros(len(weight))
     scaled = np.minimum(weight / np.quantile(weight[weight > 0], 0.9), 1)
-    column, line = ((xy_m + BORDER_M) / 0.2).astype(int).T
-    clump = np.unique(line * (column.max() + 1) + column, return_inverse=True)[1]
+    clump = by_blocks(lambda rows: ((xy_m[rows] + BORDER_M) / 0.2).astype(np.int64) @ [1, 1 << 32], len(xy_m))
+    clump = np.unique(clump, return_inverse=True)[1]
     for place, least_limit in (clump, 1.5), (cell, 6.0):
         total = np.bincount(place, scaled)
         limit = max(2 * float(np.median(total[total > 0])), least_limit)

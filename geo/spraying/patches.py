@@ -75,7 +75,8 @@ def crowded(shape: tuple[int, int], columns_rows: np.ndarray, spread: float, lea
         column, row = np.floor(columns_rows[block] / step + rim).astype(np.intp).T
         near = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         np.add.at(counts, row[near] * columns + column[near], np.float32(1))
-    per_step = cv2.GaussianBlur(counts.reshape(rows, columns), (0, 0), spread / step, borderType=cv2.BORDER_CONSTANT)
+    per_step = counts.reshape(rows, columns)
+    cv2.GaussianBlur(per_step, (0, 0), spread / step, dst=per_step, borderType=cv2.BORDER_CONSTANT)
     share = cv2.convertScaleAbs(per_step[rim:-rim, rim:-rim], alpha=64 / (least_per_cell * step**2))
     return cv2.resize(share, None, fx=step, fy=step)[: shape[0], : shape[1]] >= 64
 
@@ -94,11 +95,15 @@ def smallest_gap(length: float, width: float, heading_deg: float | None) -> np.n
 def close_gaps(levels: np.ndarray, gap: np.ndarray) -> np.ndarray:
     """Fills each gap too small for the kernel `gap` with the lower of the levels beside it (morphological closing)."""
     rim = len(gap) // 2 + 1
-    padded = np.pad(levels, rim)
-    closed = np.pad(cv2.morphologyEx(padded, cv2.MORPH_CLOSE, gap)[rim:-rim, rim:-rim], rim)
+    closed = np.pad(levels, rim)
+    is_patch, width = (closed > 0).ravel(), closed.shape[1]
+    cv2.morphologyEx(closed, cv2.MORPH_CLOSE, gap, dst=closed)
+    closed[:rim] = closed[-rim:] = closed[:, :rim] = closed[:, -rim:] = 0
     # Between three patches, closing can leave a speck that touches none of them. So patches grow into what was filled.
-    is_patch, width = (padded > 0).ravel(), padded.shape[1]
-    filled = np.flatnonzero((closed > 0).ravel() > is_patch)
+    bands = blocks(closed.size, BAND_CELLS)
+    filled = np.concatenate(
+        [band.start + np.flatnonzero((closed.ravel()[band] > 0) > is_patch[band]) for band in bands]
+    )
     while len(filled):
         is_beside = np.any([is_patch[filled + step] for step in (-1, 1, -width, width)], axis=0)
         if not is_beside.any():
