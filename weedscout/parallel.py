@@ -56,16 +56,20 @@ def by_blocks(work: Callable[[slice], np.ndarray], count: int, size: int = BLOCK
 
 @contextmanager
 def threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Yields a pool of threads. If the block fails, work that has not begun is dropped.
-
-    Meanwhile the linear algebra library uses no threads of its own, since they would spin on the cores that these need.
-    """
-    with _libraries().limit(limits=1, user_api="blas"):
+    """Yields a pool of threads. If the block fails, work that has not begun is dropped."""
+    with one_blas_thread():
         pool = ThreadPoolExecutor(count)
         try:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keeps the linear algebra library from using its own threads, which on small matrices only spin."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Self
 
 from weedscout.configs.profiles import read_profile
 from weedscout.errors import SettingError
 from weedscout.geo.units import LENGTH, SPEED, VOLUME, Measure
+
+if TYPE_CHECKING:  # The command line imports this module, and must set NumPy's threads before NumPy is loaded.
+    import numpy as np
 
 _TIME = Measure("s", "sec", 1, {"ms": 1e-3})
 # The measure of each figure, and its lowest and highest value.
@@ -64,9 +65,9 @@ class Sprayer:
     def timing_error_m(self) -> float:
         return self.speed_km_h / 3.6 * self.timing_error_s
 
-    def side_buffer_m(self, position_error_m: np.ndarray | float) -> np.ndarray:
+    def side_buffer_m(self, position_error_m: "np.ndarray | float") -> "np.ndarray | float":
         """Returns how far beside a weed the spray must reach, taking the map's and sprayer's errors as independent."""
-        return np.hypot(position_error_m, self.guidance_error_m)
+        return (position_error_m**2 + self.guidance_error_m**2) ** 0.5
 
     def buffer_m(self, position_error_m: float) -> float:
         """Returns how far before and after a weed the spray must reach.

@@ -19,7 +19,7 @@ from weedscout.models.classifier.row_model import Feature, RowSpread, fit_weight
 from weedscout.models.classifier.saved_examples import SURE_LOGIT, beliefs_without_rows
 from weedscout.models.format.card import USUAL_GSD_M, ModelCard
 from weedscout.models.traits import PLANT_CLASSES, Traits
-from weedscout.parallel import blocks, by_blocks, for_each
+from weedscout.parallel import blocks, by_blocks, for_each, one_blas_thread
 
 MAX_PLANTS_FITTED, MIN_PLANTS_FITTED = 6000, 12
 PASSES = 3
@@ -56,6 +56,7 @@ class _RowEvidence:
     verdict: Verdict
 
 
+@one_blas_thread()
 def classify(card: ModelCard, plants: FieldPlants) -> Labels:
     features = PlantFeatures(plants, card.class_is_weed, ~card.is_faint(plants.score))
     if not card.describes_plants:

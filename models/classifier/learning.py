@@ -12,7 +12,7 @@ from weedscout.models.classifier.regression import Posterior, fit
 from weedscout.models.detections import NO_PLANT
 from weedscout.models.format.card import SURE_LABEL
 from weedscout.models.traits import PLANT_CLASSES
-from weedscout.parallel import by_blocks
+from weedscout.parallel import by_blocks, one_blas_thread
 
 MAX_PRIOR_LOGIT = 8.0  # However sure the rows are, a few answers can outweigh them.
 SPARING_LOGIT = float(logit(SURE_LABEL))  # A plant is spared only if it is this sure not to be a weed.
@@ -56,6 +56,7 @@ def fit_questions(examples: Examples, inputs: np.ndarray) -> list[Posterior]:
     ]
 
 
+@one_blas_thread()
 def learn(field: Described, examples: Examples, places: Places | None = None) -> Beliefs:
     """Returns the beliefs about every plant of the field, once the examples have corrected them.
 

@@ -181,6 +181,11 @@ def test_two_writers_cannot_share_a_run(own_run, flight, map_it):
         map_it(flight)
 
 
+def test_the_stored_types_do_not_load_numpy_before_the_command_has_set_its_threads():
+    program = "import sys, weedscout.cli.main, weedscout.survey.store.settings; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_a_newer_format_is_refused(own_run):
     with closing(sqlite3.connect(own_run.folder / "journal.sqlite")) as database:
         database.execute("PRAGMA user_version = 99")
