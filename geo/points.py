@@ -21,15 +21,13 @@ def distances_outside_m(area: shapely.Geometry, xy_m: np.ndarray) -> np.ndarray:
     """Returns each point's distance from `area`, or zero inside it."""
     distance_m = np.zeros(len(xy_m))
     outside_m = xy_m.take(outside := np.flatnonzero(~are_inside(area, xy_m)), axis=0)
-    distance_m[outside] = by_blocks(
-        lambda rows: distance_outside_m(_prepared_copy(area), outside_m[rows]), len(outside)
-    )
+    distance_m[outside] = by_blocks(lambda rows: distance_outside_m(prepared_copy(area), outside_m[rows]), len(outside))
     return distance_m
 
 
 def are_inside(area: shapely.Geometry, xy_m: np.ndarray) -> np.ndarray:
     if len(xy_m) < MANY_POINTS or area.is_empty:
-        return shapely.contains_xy(_prepared_copy(area), *xy_m.T)
+        return shapely.contains_xy(prepared_copy(area), *xy_m.T)
     # A raster settles all but the points that are near the outline.
     cell_m = np.ptp(np.reshape(area.bounds, (2, 2)), axis=0).max() / RASTER_CELLS
     grid = Grid.over(area, cell_m, margin_m=3 * cell_m)
@@ -38,7 +36,7 @@ def are_inside(area: shapely.Geometry, xy_m: np.ndarray) -> np.ndarray:
     kinds = features.rasterize([area], **raster) + NEAR_OUTLINE * is_near
     kind = by_blocks(lambda rows: kinds.take(grid.flat_cells(xy_m[rows])), len(xy_m))
     near = np.flatnonzero(kind >= NEAR_OUTLINE)
-    kind[near] = shapely.contains_xy(_prepared_copy(area), *xy_m.take(near, axis=0).T)
+    kind[near] = shapely.contains_xy(prepared_copy(area), *xy_m.take(near, axis=0).T)
     return kind.view(bool)
 
 
@@ -68,7 +66,7 @@ def to_lon_lat(map_frame: MapFrame, xy_m: np.ndarray, bounds_m: np.ndarray) -> n
 
 def cheapest_holder(areas: np.ndarray, cost: np.ndarray, x_m: np.ndarray, y_m: np.ndarray) -> np.ndarray:
     """Returns, for each point, the area of least cost that holds it, or -1. `cost` is (points, areas)."""
-    areas, holder, left = _prepared_copy(areas), np.full(len(x_m), -1), np.arange(len(x_m))
+    areas, holder, left = prepared_copy(areas), np.full(len(x_m), -1), np.arange(len(x_m))
     for number in range(len(areas)):
         best = cost.argmin(axis=1)
         holds = shapely.contains_xy(areas[best], x_m[left], y_m[left])
@@ -86,6 +84,6 @@ def cheapest_holder(areas: np.ndarray, cost: np.ndarray, x_m: np.ndarray, y_m: n
     return holder
 
 
-def _prepared_copy(shapes: shapely.Geometry | np.ndarray) -> shapely.Geometry | np.ndarray:
+def prepared_copy(shapes: shapely.Geometry | np.ndarray) -> shapely.Geometry | np.ndarray:
     shapely.prepare(copy := shapely.from_wkb(shapely.to_wkb(shapes)))
     return copy

@@ -12,7 +12,8 @@ from weedscout.survey.georef.readjustment import adjust_again, has_new_control_p
 from weedscout.survey.products.field_map import read_field_map
 from weedscout.survey.products.findings_file import has_plant_table, stored_table
 from weedscout.survey.products.outputs import finished_pose_solution, read_summary, write_into, write_outputs
-from weedscout.survey.store.folder import DENSITY_CELLS, FINDINGS, OVERVIEW, PLANT_TABLE, PLANTS, PRESCRIPTION, SUMMARY
+from weedscout.survey.products.summary import summarise
+from weedscout.survey.store.folder import DENSITY_CELLS, FINDINGS, OVERVIEW, PLANTS, PRESCRIPTION, SUMMARY
 from weedscout.survey.store.journal import Journal, open_journal
 from weedscout.survey.store.state import JournalState
 from weedscout.survey.store.summary_keys import Summary
@@ -87,7 +88,7 @@ class _Preview:
             Run(self.folder).rebuild()
         else:
             mapped = read_field_map(journal, state := JournalState.read(journal), stored_table(journal.folder))
-            write_into(self.folder, journal, mapped, state.revision, leave_out=(OVERVIEW, PLANT_TABLE))
+            write_into(self.folder, journal, mapped, summarise(mapped, state.revision), with_overview=False)
 
 
 def owe_files(journal: Journal) -> None:
@@ -106,8 +107,12 @@ def aligned_state(journal: Journal) -> JournalState:
 def rebuild(journal: Journal, *, is_correction: bool = False) -> None:
     """Writes the run's files from the journal. After a mere correction, it starts from the stored plant table."""
     state = aligned_state(journal)
-    mapped = read_field_map(journal, state, stored_table(journal.folder) if is_correction else None)
-    write_outputs(journal, mapped, state.revision, is_correction=is_correction)
+    write_outputs(
+        journal,
+        read_field_map(journal, state, stored_table(journal.folder) if is_correction else None),
+        state.revision,
+        is_correction=is_correction,
+    )
 
 
 def is_out_of_date(folder: Path) -> bool:

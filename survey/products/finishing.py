@@ -20,7 +20,7 @@ from weedscout.survey.georef.poses import place_frames, place_windows
 from weedscout.survey.options.remembering import MapJob, without_overrides
 from weedscout.survey.patches.describing import describe_ground
 from weedscout.survey.patches.marked_field import keep_marks
-from weedscout.survey.products.field_map import read_field_map
+from weedscout.survey.products.field_map import FieldMap, read_field_map
 from weedscout.survey.products.outputs import write_outputs
 from weedscout.survey.products.summary import taught_from
 from weedscout.survey.store.folder import FRAMES, LIVE_FILES, OUTPUTS
@@ -99,6 +99,13 @@ def finish(
     if executor.detector.card.describes_cells:
         manifest["saved_marks"] = _saved_marks(executor, {} if job.options.reset else previous)
         describe_ground(executor, Viewpoints.of(journal, solution, manifest), executor.flight.field)
+    # The revision is read after the map has been stored.
+    write_outputs(journal, _accepted_map(out, executor, solution, manifest), journal.revision)
+
+
+def _accepted_map(out: Path, executor: FrameExecutor, solution: PoseSolution, manifest: Manifest) -> FieldMap:
+    """Makes the new map. Unless it is refused, the old files are removed and the journal is finished."""
+    journal = executor.journal
     mapped = read_field_map(journal, JournalState.of(journal, solution, manifest))
     check_cell_count(mapped.field, manifest["settings"]["cell_m"])
     if mapped.options.rate_l_ha and mapped.has_boundary:
@@ -112,7 +119,7 @@ def finish(
     recordings = dict(zip(executor.digests, executor.flight.recordings, strict=True))
     journal.finish(solution, manifest, executor.digests, to_store(recordings, journal))
     drop_unlisted_pictures(journal, out / FRAMES)
-    write_outputs(journal, mapped, journal.revision)
+    return mapped
 
 
 def _is_path(model: str) -> bool:

@@ -1,7 +1,7 @@
 """Writing every output file of a run, from its journal alone."""
 
 import json
-from collections.abc import Container
+from dataclasses import replace
 from pathlib import Path
 
 from weedscout.cores import usable_cores
@@ -49,24 +49,28 @@ def finished_pose_solution(folder: Path, journal: Journal) -> PoseSolution:
 
 
 def write_outputs(journal: Journal, mapped: FieldMap, revision: int, *, is_correction: bool = False) -> None:
-    """Replaces the run's files. The overview is kept, and so is the plant table if a correction has not changed it."""
-    folder, table = journal.folder, mapped.taught.table
+    """Replaces the run's files. The overview is kept, and so is the plant table if a correction has not changed it.
+
+    If the caller keeps no hold on `mapped`, its table's memory is freed before the layers are made.
+    """
+    folder, source = journal.folder, mapped.taught.table.source
     kept = {OVERVIEW} if (folder / OVERVIEW).exists() else set()
-    if is_correction and table.source and table.source == stored_source(folder):
+    if is_correction and source and source == stored_source(folder):
         kept.add(PLANT_TABLE)
     with replacing(folder, [name for name in OUTPUTS if name not in kept]) as staged:
-        write_into(staged, journal, mapped, revision, leave_out=kept)
+        if PLANT_TABLE not in kept:
+            write_plant_table(staged / PLANT_TABLE, mapped.taught.table)
+        summary, mapped = summarise(mapped, revision), replace(mapped, taught=mapped.taught.without_detections())
+        write_into(staged, journal, mapped, summary, with_overview=OVERVIEW not in kept)
 
 
-def write_into(folder: Path, journal: Journal, mapped: FieldMap, revision: int, leave_out: Container[str]) -> None:
-    """Writes the files side by side, and the summary last. The overview and the plant table may be left out."""
+def write_into(folder: Path, journal: Journal, mapped: FieldMap, summary: Summary, *, with_overview: bool) -> None:
+    """Writes the layers and the report side by side, and then the summary, with the prescription's figures added."""
     map_frame, card, cell_m = mapped.viewpoints.map_frame, mapped.card, mapped.manifest["settings"]["cell_m"]
     with threads(usable_cores()) as pool:
         writing = [pool.submit(write_plants, folder / PLANTS, mapped)]
-        if OVERVIEW not in leave_out:
+        if with_overview:
             writing.append(pool.submit(write_overview, folder / OVERVIEW, mapped.viewpoints, journal))
-        if PLANT_TABLE not in leave_out:
-            writing.append(pool.submit(write_plant_table, folder / PLANT_TABLE, mapped.taught.table))
         if marked := mapped.marked:
             layers.write_raster(folder / PATCHES, {"weed_chance": marked.chance}, marked.cells.grid, map_frame)
         ground, classes = (mapped.field, mapped.seen), (card.classes, card.class_is_weed)
@@ -75,7 +79,6 @@ def write_into(folder: Path, journal: Journal, mapped: FieldMap, revision: int, 
         reporting = pool.submit(_write_findings, folder / FINDINGS, journal, mapped, weed_map, density)
         writing.append(pool.submit(layers.write_density_cells, folder / DENSITY_CELLS, density, map_frame))
         writing.append(pool.submit(layers.write_density_raster, folder / DENSITY_RASTER, density, map_frame))
-        summary, job = summarise(mapped, revision), None
         try:
             job = SprayJob(weed_map, mapped.options, mapped.rules) if mapped.options.rate_l_ha else None
             summary["prescription"] = job.write(folder / PRESCRIPTION) if job else None

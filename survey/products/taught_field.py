@@ -43,6 +43,11 @@ class TaughtField:
         lessons = answered, forgotten_up_to
         return cls(table=table, answers=answers, examples=examples, predicted=predicted, lessons=lessons)
 
+    def without_detections(self) -> Self:
+        """Returns only the card, the rows and the answers. The rest is over a gigabyte for ten million plants."""
+        none = Plants.join([])
+        return replace(self, table=replace(self.table, plants=none, beliefs=None, source=""), predicted=none)
+
     @property
     def card(self) -> ModelCard:
         """The model's card, with any species that the user has named."""
