@@ -13,7 +13,7 @@ from weedscout.models.patches.card import CELLS
 from weedscout.models.patches.marks import spread_evenly
 from weedscout.models.patches.projection import CODE_BYTES
 from weedscout.survey.patches.cells import BATCH_TILES, Cells
-from weedscout.survey.patches.windows import centres_m, disc
+from weedscout.survey.patches.windows import centres_m, disc, part_of
 
 SAMPLE_BLOCKS = 10_000  # A share of them is within about a hundredth of the whole field's.
 NO_BLOCK = -1
@@ -56,7 +56,7 @@ class Blocks:
         west, south, east, north = bounds_m
         (top, bottom), (left, right) = self.grid.cells_of(np.array([[west, north], [east, south]]))
         number = self.number[top : bottom + 1, left : right + 1]
-        return Grid(*self.grid.transform @ (left, top), self.grid.cell_m, number.shape), number
+        return part_of(self.grid, top, left, number.shape), number
 
 
 @dataclass(frozen=True, eq=False)

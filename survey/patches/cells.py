@@ -21,7 +21,7 @@ from weedscout.geo.grid import Grid
 from weedscout.models.patches.card import CELL_PX, CELLS, FINEST_GSD_M, TILE_CELLS
 from weedscout.models.patches.projection import CODE_BYTES, Projection
 from weedscout.survey.patches.describing import PROJECTION
-from weedscout.survey.patches.windows import disc, window_pixels, window_sums
+from weedscout.survey.patches.windows import disc, part_of, window_pixels, window_sums
 from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.viewpoints import Viewpoints
 
@@ -107,8 +107,7 @@ class Cells:
         """Yields the grid in parts that are quick to work on."""
         rows, columns = self.grid.shape
         for top, left in product(range(0, rows, PART_PX), range(0, columns, PART_PX)):
-            shape = min(PART_PX, rows - top), min(PART_PX, columns - left)
-            yield Grid(*self.grid.transform @ (left, top), self.grid.cell_m, shape)
+            yield part_of(self.grid, top, left, (min(PART_PX, rows - top), min(PART_PX, columns - left)))
 
     def part_to_show(self, bounds_m: np.ndarray, shown_pixel_m: float) -> Grid:
         """Returns the part of the grid that reaches into a rectangle. Pixels too small to be seen are joined."""
@@ -116,8 +115,7 @@ class Cells:
         west, south, east, north = bounds_m
         corners = np.array(self.grid.cells_of(np.array([[west, north], [east, south]]))) // step
         (top, bottom), (left, right) = corners.tolist()
-        shape = bottom - top + 1, right - left + 1
-        return Grid(*self.grid.transform @ (step * left, step * top), step * self.grid.cell_m, shape)
+        return part_of(self.grid, step * top, step * left, (bottom - top + 1, right - left + 1), step)
 
     def corner_of(self, part: Grid) -> tuple[int, int]:
         """Returns the row and column of the grid at which a part of it begins."""
@@ -132,8 +130,7 @@ class Cells:
         """Returns rasters of the mean of each `measure(codes)` in each window. They are NaN off described ground."""
         radius_px = self.radius_px / self._step(part)
         margin_px, gap_px = int(radius_px) + GAP_PX, GAP_PX if self._step(part) == 1 else 2
-        corner_m = part.transform @ (-margin_px, -margin_px)
-        wider = Grid(*corner_m, part.cell_m, (part.shape[0] + 2 * margin_px, part.shape[1] + 2 * margin_px))
+        wider = part_of(part, -margin_px, -margin_px, (part.shape[0] + 2 * margin_px, part.shape[1] + 2 * margin_px))
         counts, *totals = self._totals(wider, [lambda codes: np.ones(len(codes), np.float32), *measures])
         closing = np.ones((gap_px + 1, gap_px + 1), np.uint8)
         is_described = cv2.morphologyEx((counts > 0).view(np.uint8), cv2.MORPH_CLOSE, closing) > 0

@@ -35,3 +35,8 @@ def window_pixels(grid: Grid, radius_px: float, xy_m: np.ndarray) -> tuple[np.nd
 def centres_m(grid: Grid, flat_index: np.ndarray) -> np.ndarray:
     rows, columns = np.divmod(flat_index, grid.shape[1])
     return np.column_stack(grid.transform @ (columns + 0.5, rows + 0.5))
+
+
+def part_of(grid: Grid, top: int, left: int, shape: tuple[int, int], step: int = 1) -> Grid:
+    """Returns a grid that begins at one of this grid's pixels, and whose own pixels are `step` times as wide."""
+    return Grid(grid.west_m + left * grid.cell_m, grid.north_m - top * grid.cell_m, step * grid.cell_m, shape)
