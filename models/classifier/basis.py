@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from weedscout.models.classifier.beliefs import Beliefs
+from weedscout.models.farthest_points import farthest_points
 
 # No feature is divided by less than this, or among plants that are all alike, noise would look like a difference.
 LEAST_SCALE = 0.15
@@ -71,12 +72,7 @@ class Basis:
     @classmethod
     def around(cls, points: np.ndarray) -> Self:
         """Centres the bumps on up to MAX_CENTRES of these standardised points, as far apart as they can be."""
-        chosen: list[int] = []
-        apart = np.full(len(points), np.inf)
-        while len(chosen) < MAX_CENTRES and apart.max(initial=0) > 1e-4:
-            chosen.append(int(apart.argmax()))
-            apart = np.minimum(apart, ((points - points[chosen[-1]]) ** 2).sum(axis=1))
-        return cls(points[chosen])
+        return cls(points[farthest_points(points, MAX_CENTRES)])
 
     def inputs(self, points: np.ndarray) -> np.ndarray:
         shift = np.full(len(points), SHIFT_SD)

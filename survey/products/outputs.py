@@ -13,6 +13,7 @@ from weedscout.geo.rows.types import no_lines
 from weedscout.geo.spraying.weed_map import WeedMap
 from weedscout.notices import Code, Notice, notices_json, read_notices
 from weedscout.parallel import threads
+from weedscout.survey.patches.chance_file import write_chances
 from weedscout.survey.products.field_map import FieldMap
 from weedscout.survey.products.field_rows import CloseUp
 from weedscout.survey.products.findings_file import ReportData, stored_source, write_findings, write_plant_table
@@ -72,7 +73,7 @@ def write_into(folder: Path, journal: Journal, mapped: FieldMap, summary: Summar
         if with_overview:
             writing.append(pool.submit(write_overview, folder / OVERVIEW, mapped.viewpoints, journal))
         if marked := mapped.marked:
-            layers.write_raster(folder / PATCHES, {"weed_chance": marked.chance}, marked.cells.grid, map_frame)
+            write_chances(folder / PATCHES, marked, map_frame)
         ground, classes = (mapped.field, mapped.seen), (card.classes, card.class_is_weed)
         density = measure_density(*ground, mapped.plants, mapped.green, *classes, cell_m, mapped.in_field)
         weed_map = mapped.weed_map(density)

@@ -14,9 +14,7 @@ from weedscout.survey.store.summary_keys import Accuracy, PatchFigures
 
 def patch_figures(marked: MarkedField, manifest: Manifest) -> PatchFigures:
     weed_marks, crop_marks = marked.marks[marked.is_own].counts
-    in_field, source = marked.described.is_block_in_field, manifest.get("saved_marks")
-    is_weedy = marked.is_weed[marked.cells.grid.cells_of(marked.cells.blocks.xy_m[in_field])]
-    blocks, is_measured = max(in_field.sum(), 1), min(weed_marks, crop_marks) >= LEAST_MARKS
+    source, is_measured = manifest.get("saved_marks"), min(weed_marks, crop_marks) >= LEAST_MARKS
     return {
         "window_m": marked.cells.window_m,
         "threshold": THRESHOLD,
@@ -30,8 +28,8 @@ def patch_figures(marked: MarkedField, manifest: Manifest) -> PatchFigures:
         "has_settled": is_measured and marked.classifier.has_settled,
         "weed_hit": _accuracy(marked, of_weed=True) if is_measured else None,
         "crop_spared": _accuracy(marked, of_weed=False) if is_measured else None,
-        "weedy_share": round(float(is_weedy.sum() / blocks), 3),
-        "unlike_share": round(float((in_field & ~marked.is_block_known).sum() / blocks), 3),
+        "weedy_share": round(marked.weedy_share, 3),
+        "unlike_share": round(marked.unlike_share, 3),
     }
 
 

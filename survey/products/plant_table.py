@@ -18,7 +18,7 @@ from weedscout.survey.products.field_rows import FieldRows
 from weedscout.survey.store.corrections import row_hint
 from weedscout.survey.store.state import JournalState
 
-_MANIFEST_KEYS = "model", "model_sha256", "taught", "is_labelled_by_rows", "field_wkb", "recordings"
+_MANIFEST_KEYS = "model", "model_sha256", "taught", "is_labelled_by_rows", "field_wkb"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,11 @@ def table_source(state: JournalState) -> str:
     The frames' detections change only with the model, or when the run is mapped again, which removes its files.
     """
     solution = state.viewpoints.pose_solution
-    facts = [state.manifest.get(key) for key in _MANIFEST_KEYS]
+    facts: list[object] = [state.manifest.get(key) for key in _MANIFEST_KEYS]
     facts += [weedscout.__version__, asdict(row_hint(state.corrections, state.viewpoints))]
+    facts += [recording["digest"] for recording in state.viewpoints.recordings]
+    facts += [array.tolist() for array in (solution.view_frames, solution.view_part_px_wkb, solution.view_is_tied)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
-    for array in solution.view_frames, *vars(solution.scene.poses[solution.view_frames]).values():
+    for array in vars(solution.scene.poses[solution.view_frames]).values():
         digest.update(array.tobytes())
     return digest.hexdigest()
