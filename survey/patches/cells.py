@@ -8,9 +8,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import import_module
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import cv2
 import numpy as np
@@ -79,10 +78,6 @@ class Cells:
     def window_m(self) -> float:
         """The width of a window."""
         return round(2 * self.radius_px * self.grid.cell_m, 3)
-
-    @cached_property
-    def blocks(self) -> Any:
-        return import_module("weedscout.survey.patches.blocks").Blocks.of(self)
 
     def codes_of(self, cells: np.ndarray) -> np.ndarray:
         return self.codes.reshape(-1, CODE_BYTES).take(cells, axis=0)

@@ -45,15 +45,11 @@ class DescribedField:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return self.cells.blocks
+        return Blocks.of(self.cells)
 
     @cached_property
     def sample(self) -> Sample:
         return Sample.of(self.cells, self.blocks, self.field)
-
-    @cached_property
-    def is_block_in_field(self) -> np.ndarray:
-        return shapely.contains_xy(self.field, *self.blocks.xy_m.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,31 +160,6 @@ class MarkedField:
 
     def as_saved(self) -> SavedMarks:
         return SavedMarks(self.marks, self.names, self.cells.projection)
-
-    # The files and the page still ask for whole rasters.
-
-    @cached_property
-    def _whole(self) -> WeedRasters:
-        return self.over(self.cells.grid)
-
-    @property
-    def chance(self) -> np.ndarray:
-        return self._whole.chance
-
-    @property
-    def is_weed(self) -> np.ndarray:
-        return self._whole.is_weed
-
-    @property
-    def target(self) -> np.ndarray:
-        return self._whole.target
-
-    @cached_property
-    def is_block_known(self) -> np.ndarray:
-        return self.is_known(np.arange(len(self.described.blocks.xy_m)))
-
-    def block_raster(self, values: np.ndarray) -> np.ndarray:
-        return np.append(values, values.dtype.type(0))[self.described.blocks.number]
 
     @cached_property
     def _marked_targets(self) -> np.ndarray:
