@@ -21,6 +21,7 @@ RATE_DDI = "0001"  # volume per area, in hundredths of a cubic millimetre a squa
 PER_L_HA = 10_000
 MAX_POINTS = 2000  # the standard obliges a terminal to accept only this many elements of one kind
 MAX_NAME_BYTES = 32
+SLACKS_M = (0, *0.01 * 2.0 ** np.arange(9))  # by how much a boundary may be simplified
 _FALLBACKS = {"H": "Default", "I": "Position lost", "J": "Out of field"}  # the task's attribute for each
 
 
@@ -127,10 +128,15 @@ def _write_grid(path: Path, task: Element, grid: Prescription, grid_type: int, o
 def _boundary(grid: Prescription, max_points: int) -> np.ndarray:
     """Returns the boundary's polygons, with the exclusions as holes.
 
-    A boundary with too many points is shrunk slightly and simplified, so that it stays inside the original.
+    A boundary with too many points is simplified and shrunk slightly, so that it stays inside the original.
     """
-    for slack_m in (0, *0.01 * 2.0 ** np.arange(9)):
-        inner = grid.allowed.buffer(-1.1 * slack_m, join_style="mitre").simplify(slack_m) if slack_m else grid.allowed
+    for slack_m in SLACKS_M:
+        inner = grid.allowed
+        if slack_m:
+            inner = inner.simplify(slack_m)
+            if slack_m < SLACKS_M[-1] and shapely.get_num_coordinates(inner) > 2 * MAX_POINTS:
+                continue  # Shrinking a ragged outline takes seconds, and would leave too many points.
+            inner = inner.buffer(-1.1 * slack_m, join_style="mitre")
         outlines = lon_lat_polygons(grid.lattice, inner)
         if shapely.get_num_coordinates(outlines).sum() <= max_points:
             return outlines

@@ -74,7 +74,8 @@ def test_a_trailing_comma_is_refused_in_the_parsers_words_and_no_librarys_warnin
 
 
 def test_a_boundary_with_very_many_corners_and_ponds_is_planned_and_exported(run, tmp_path):
-    rng, angle = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 40_000, endpoint=False)
+    """It has more corners than a mission may fly round, and ten times as many as a terminal takes."""
+    rng, angle = np.random.default_rng(0), np.linspace(0, 2 * np.pi, 21_000, endpoint=False)
     radius_m = 150 + rng.uniform(0, 0.3, len(angle))
     field = shapely.Polygon(ORIGIN_M + radius_m[:, None] * np.c_[np.cos(angle), np.sin(angle)])
     ponds = shapely.buffer(shapely.points(ORIGIN_M + rng.uniform(-90, 90, (100, 2))), 1, quad_segs=32)
