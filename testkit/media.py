@@ -38,15 +38,14 @@ def write(
     rng = np.random.default_rng(0)
     with av.open(str(path), "w", options=muxer or {}) as container:
         parameters += ":scenecut=0" + extra + ":log-level=error" * (codec == "libx265")
-        stream = container.add_stream(
-            codec, rate=30, options={f"{codec[3:]}-params": parameters, "preset": "superfast"}
-        )
+        preset = "ultrafast" if size[0] > 4000 else "superfast"
+        stream = container.add_stream(codec, rate=30, options={f"{codec[3:]}-params": parameters, "preset": preset})
         (stream.codec_context.width, stream.codec_context.height), stream.codec_context.pix_fmt = size, pixel_format
         if rotation:
             stream.set_display_rotation(rotation)
         audio = container.add_stream("pcm_s16le", rate=8000, layout="mono") if sound else None
+        rgb = np.tile(np.uint8([GREEN] * size[0]), (size[1], 1, 1))
         for number in range(frames):
-            rgb = np.full((size[1], size[0], 3), GREEN, np.uint8)
             rgb[:64, :320] = 255 * np.unpackbits(np.uint8(number)).repeat(40)[:, None]
             rgb[128:192, :320] = rng.integers(0, 256, (64, 320, 1))
             matrix = "ITU709" if size[1] >= 720 else "ITU601"

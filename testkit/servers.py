@@ -26,6 +26,17 @@ from weedscout.stream.telemetry.track import Track
 TOOLS = Path(__file__).resolve().parents[1] / ".tools" / "bin"  # where .ci/run puts them
 os.environ["PATH"] += os.pathsep + str(TOOLS)
 WEEDSCOUT = [sys.executable, "-m", "weedscout"]
+# Chromium heeds only the last such list, so this one takes the place of Playwright's.
+UNWANTED_FEATURES = [
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),  # they call hosts
+    *("HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PreconnectToSearch"),
+    *(
+        "AvoidUnnecessaryBeforeUnloadCheckSync",
+        "DestroyProfileOnBrowserClose",
+        "PaintHolding",
+    ),  # they hinder Playwright
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),  # a second for each window
+]
 
 
 def free_port() -> int:
@@ -83,6 +94,7 @@ def chromium() -> Iterator[Browser]:
     quiet = "gpu", "quic", "background-networking", "component-update", "sync"
     with sync_playwright() as playwright:
         options = ["--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
+        options.append(f"--disable-features={','.join(UNWANTED_FEATURES)}")
         with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options) as browser:
             yield browser
 

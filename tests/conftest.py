@@ -23,21 +23,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# A worker for each group. The first waits for feeds, servers and the browser, and the others give way to it.
-GROUPS = {
-    **dict.fromkeys(
-        ["check_page", "cluster", "live", "offline", "page", "server", "marks_page", "planning_routes", "workspace"],
-        "real-time",
-    ),
-    **dict.fromkeys(
-        ["architectures", "bombs", "evaluate", "gpu", "patch_network", "plant_detector", "train", "ultralytics_files"],
-        "models",
-    ),
+# A worker for each group. Those that wait for feeds, servers or the browser go first, and the other two give way.
+# Feeds fall behind while Ray starts, so whatever starts Ray takes turns with them.
+WAITING = {
+    **dict.fromkeys(["cluster", "live", "offline", "server"], "feeds and Ray"),
+    **dict.fromkeys(["check_page", "marks_page", "page", "planning_routes", "workspace"], "pages"),
 }
+LOWEST_PRIORITY = 19
 
 
 def group_of(item):
-    return GROUPS.get(item.path.stem.removeprefix("test_"), "maps")
+    otherwise = "surveys" if item.path.parent.name == "survey" else "the rest"
+    return WAITING.get(item.path.stem.removeprefix("test_"), otherwise)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -49,8 +46,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if group_of(item) != "real-time" and hasattr(item.config, "workerinput") and hasattr(os, "nice"):
-        os.nice(max(15 - os.nice(0), 0))
+    if group_of(item) not in WAITING.values() and hasattr(item.config, "workerinput") and hasattr(os, "nice"):
+        os.nice(LOWEST_PRIORITY - os.nice(0))
 
 
 def lack(what):

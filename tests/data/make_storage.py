@@ -1,4 +1,4 @@
-"""Writes the server's storage that test_released_formats.py opens, with the installed weedscout.
+"""Writes the server's storage that test_server.py opens, with the installed weedscout.
 
 Give it a folder that holds a short flight's `card` and `boundary.geojson`, and the zip to write. Run it with each release
 that changes the storage, and never replace a zip: its worth is that older code wrote it.

@@ -21,6 +21,7 @@ from weedscout.cli.arguments import build_parser
 from weedscout.stream.live.address import is_loopback
 from weedscout.survey.demo.synthetic_flight import fly
 
+THRIFTY = "OMP_", "OPENBLAS_", "OPENCV_", "MALLOC_"  # the variables of conftest.py that only save time
 OWN_ADDRESS = "192.0.2.1"  # as a laptop has one besides loopback
 UNSHARE = ["unshare", "--map-root-user", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
 # /run holds the sockets of services that would look names up for us, unseen.
@@ -43,12 +44,14 @@ def sealed(folder, *arguments):
         lack("network namespaces must be allowed")
     (home := folder / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "LANG": "C.UTF-8"}
+    environment |= {name: value for name, value in os.environ.items() if name.startswith(THRIFTY)}
     environment["WEEDSCOUT_MODELS"] = str(weights_folder())  # With the weights there, `download` asks no host.
     (installed := folder / "my programs").symlink_to(sys.prefix)  # Ray stumbles over a space
     python = installed / os.path.relpath(sys.executable, sys.prefix)
     command = [*UNSHARE, "sh", "-c", SEAL, "sh", python, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True, timeout=900)
     assert done.returncode == 0, done.stdout[-3000:]
+    assert not list(home.rglob("*ltralytics*"))
     lines = (folder / "calls").read_text().splitlines()
     return done.stdout, [(call[1], call[3], int(call[2]), line) for line in lines if (call := CALL.search(line))]
 
@@ -70,7 +73,7 @@ def inputs(tmp_path_factory):
     (inputs / "boom.toml").write_text(dict(manual.FENCED.findall(manual.TEXTS["spraying"]))["toml"])
     (inputs / "pixels.csv").write_text("image,time_s,x,y\nDJI_0001.MP4,3,100,100\n")
     (inputs / "tiny.toml").write_text("epochs = 1\ncrop_px = 128\nlast_crop_px = 128\nbatch = 4")
-    names = save_yolo(inputs / "DATA", pictures(3)) / "data.yaml"
+    names = save_yolo(inputs / "DATA", pictures(2)) / "data.yaml"
     names.write_text(names.read_text().replace("potato", "maize"))
     Image.fromarray(picture(0).rgb).save(inputs / "photo.jpg")
     save(inputs / "best.pt", names=("maize", "dock"))

@@ -1,6 +1,6 @@
-"""Runs, models and servers' storage that a released weedscout wrote must stay whole.
+"""Runs and models that a released weedscout wrote must stay whole.
 
-The scripts in tests/data made them, and the flights' cards are gone.
+The scripts in tests/data made them, and the flights' cards are gone. test_server.py opens a released server's storage.
 """
 
 import json
@@ -10,20 +10,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import geopandas as gpd
-import httpx
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 from PIL import Image
+from released import DATA, MILLIMETRE_DEG, assert_holds
 
 import weedscout
-from testkit.servers import Server
 from weedscout.models.loading import model_path, read_model
 from weedscout.survey.demo.synthetic_field import draw_field
 
-DATA = Path(__file__).parents[1] / "data"
 LAYERS = {"plants": "plants.gpkg", "density": "density.geojson", "prescription": "prescription.geojson"}
-MILLIMETRE_DEG = 1e-8
 
 
 @pytest.fixture(params=[3], ids="format {}".format)
@@ -49,20 +46,6 @@ def assert_same_layer(now, then):
     assert_frame_equal(now[columns], then[columns])
     assert now.crs == then.crs
     assert now.normalize().geom_equals_exact(then.normalize(), MILLIMETRE_DEG).all()
-
-
-def assert_holds(now, then, place="summary"):
-    """Later code may add keys, but may not drop or change one."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert key in now, f"{place}.{key}"
-            assert_holds(now[key], value, f"{place}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), place
-        for number, pair in enumerate(zip(now, then, strict=True)):
-            assert_holds(*pair, f"{place}[{number}]")
-    else:
-        assert now == (pytest.approx(then, rel=0, abs=MILLIMETRE_DEG) if isinstance(then, float) else then), place
 
 
 def assert_unchanged(run, released):
@@ -136,21 +119,3 @@ def test_a_model_of_format_1_keeps_its_identity_and_finds_plants(tmp_path):
     Image.fromarray(draw_field(2, 2, np.ones((1, 2)), np.random.default_rng(0)).rgb).save(tmp_path / "field.png")
     found = weedscout.detect(tmp_path / "field.png", model=tmp_path / "mine.wsm")
     assert {plant["label"] for plant in found} == {"crop", "weed"}
-
-
-def test_a_servers_storage_opens_with_its_jobs_and_their_corrections(tmp_path):
-    with zipfile.ZipFile(DATA / "storage-0.1.0.zip") as archive:
-        archive.extractall(tmp_path)
-    said, server = json.loads((tmp_path / "said.json").read_bytes()), Server(tmp_path / "storage")
-    try:
-        with httpx.Client(base_url=f"{server.url}/v1/runs/{said['jobs'][0]['id']}", timeout=120) as http:
-            assert_holds(server.client.jobs(), said["jobs"], "jobs")
-            assert len(said["corrections"]) == 3
-            assert_holds(http.get("/corrections").json(), said["corrections"], "corrections")
-            assert_holds(http.get("/files/summary.json").json(), said["summary"])
-            assert http.post("/stick", params={"display": "isoxml"}).is_success
-        run = weedscout.Run(server.client.fetch(said["jobs"][0]["id"], tmp_path / "run"))
-    finally:
-        server.stop()
-    run.rebuild()
-    assert run.summary["prescription"]["rate_l_ha"] == 150 and (run.plants.species == "thistle").sum() == 3

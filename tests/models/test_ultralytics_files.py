@@ -108,7 +108,8 @@ def test_which_classes_are_crop_is_asked_once(tmp_path, capsys):
 
 def test_a_pt_can_be_fine_tuned_scored_and_explained(pt, tmp_path):
     data = save_yolo(tmp_path / "data", pictures(2))
-    card = weedscout.train(data, tmp_path / "a.wsm", start_from=pt, arch="yolov8n", crop=["potato"], epochs=1)
+    (recipe := tmp_path / "tiny.toml").write_text("epochs = 1\ncrop_px = 160\nlast_crop_px = 160")
+    card = weedscout.train(data, tmp_path / "a.wsm", start_from=pt, arch="yolov8n", crop=["potato"], recipe=recipe)
     assert card.training["from"]["share_copied"] > 0.99
     assert weedscout.evaluate(pt, data, crop=["potato"])["parameters"] == pytest.approx(
         card.training["parameters"], rel=0.01

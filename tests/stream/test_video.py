@@ -1,3 +1,5 @@
+from itertools import product
+
 import av
 import numpy as np
 import pytest
@@ -21,8 +23,11 @@ def cut(path, share):
     return path
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
-@pytest.mark.parametrize("kind", STREAMS)
+# A container changes how frames are found and timed, which matters where they are out of order or lack keyframes.
+HARD_STREAMS = ["h264 open gop", "h264 intra-refresh", "hevc 10 bit open gop"]
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [*product(STREAMS, [".mp4"]), *product(HARD_STREAMS, [".mkv", ".ts"])])
 def test_any_frame_of_any_stream_is_the_right_picture(kind, suffix, tmp_path):
     video = Video(write(tmp_path / f"video{suffix}", kind))
     assert video.time_s == pytest.approx(np.arange(100) / 30, abs=1e-3)
@@ -104,9 +109,9 @@ def test_a_video_without_its_index_is_rebuilt(kind, lender, tmp_path):
 
 @pytest.mark.parametrize("extra", ["", ":ref=3:cabac=0:subme=7:chroma-qp-offset=3", ":bitrate=3000:weightp=2"])
 def test_a_video_from_x264_is_rebuilt_from_its_own_note_to_the_same_pixels(extra, tmp_path):
-    path = write(tmp_path / "video.mp4", frames=50, size=(1280, 720), extra=extra)
+    path = write(tmp_path / "video.mp4", frames=34, size=(1280, 720), extra=extra)
     expected = read(Video(path), [0, 25])
-    repair(cut(path, 0.8), tmp_path / "repaired.mp4", 30, [])
+    repair(cut(path, 0.9), tmp_path / "repaired.mp4", 30, [])
     rebuilt = read(Video(tmp_path / "repaired.mp4"), [0, 25])
     assert all(np.array_equal(rebuilt[index].rgb, expected[index].rgb) for index in (0, 25))
 

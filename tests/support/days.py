@@ -8,7 +8,8 @@ from pathlib import Path
 import geopandas as gpd
 import pytest
 import shapely
-from helpers import small_plan
+from helpers import coarse_plan
+from sharing import once
 
 from weedscout.survey.demo.synthetic_flight import fly
 
@@ -25,7 +26,7 @@ class Day:
 
 def fly_day(folder):
     """The two fields lie side by side under one video. It also crosses a third, and a fourth lies far away."""
-    flight = fly(folder, small_plan(length_m=14, speed_m_s=1.6, seed=1))
+    flight = fly(folder, coarse_plan(length_m=14, speed_m_s=1.6, seed=1))
     west, south, east, north = gpd.read_file(flight.boundary).to_crs(EPSG).total_bounds
     south, north = south + 0.4, north - 0.4
     middle = (west + east) / 2
@@ -44,8 +45,8 @@ def fly_day(folder):
 
 
 @pytest.fixture(scope="session")
-def day(tmp_path_factory):
-    return fly_day(tmp_path_factory.mktemp("day"))
+def day():
+    return once("day", fly_day)
 
 
 def plug_in(day, drive, date="2026-05-20"):

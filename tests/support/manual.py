@@ -17,17 +17,20 @@ import psutil
 
 FIRST_ENVIRONMENT = dict(os.environ)  # before weedscout adds to it
 
+import sharing  # noqa: E402, F401  Most pages map the same card.
+
 from weedscout.cli.main import main  # noqa: E402
 from weedscout.survey.demo.synthetic_flight import Plan  # noqa: E402
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-# So that every command is run, whatever the docs show.
+# So that every command is run, whatever the docs show. `eds` is built with timm, which can download weights.
 OTHERS = """```sh
 weedscout demo
 weedscout card
 weedscout locate run pixels.csv
+weedscout explain eds photo.jpg --out heat.png
 weedscout compare DATA --out costs --arch scout --seeds 0 --crop maize
 ```"""
 TEXTS = {page.stem: page.read_text("utf-8") for page in PAGES} | {"others": OTHERS}

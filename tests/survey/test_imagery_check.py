@@ -48,7 +48,8 @@ def in_light(rgb, change):
 
 
 def exposed(rgb, gains):
-    return in_light(rgb, lambda light: (light * np.float32(gains)) ** np.float32(1 / 2.2))
+    levels = np.arange(256)[None, :, None] * np.power(gains, 1 / 2.2)
+    return cv2.LUT(rgb, levels.clip(0, 255).round().astype(np.uint8))
 
 
 def hlg(rgb):
@@ -147,7 +148,7 @@ def test_a_flat_colour_mode_with_no_published_curve_is_refused(own_flight, map_i
 
 
 def test_compression_raises_the_smallest_weed_and_at_last_leaves_nothing_seen(run, own_flight, map_it, tmp_path):
-    refilm(own_flight, crf="40", preset="veryfast")
+    refilm(own_flight, every=1, crf="40", preset="veryfast")
     summary = map_it(own_flight).summary
     assert "compressed" in codes(summary) and summary["smallest_weed_m"] > 1.25 * run.summary["smallest_weed_m"]
     refilm(own_flight, lambda number, rgb: np.full_like(rgb, (120, 100, 80)), qp="51", preset="veryfast")
@@ -164,6 +165,8 @@ def test_each_cause_of_unseen_ground_is_reported_with_its_area(own_flight, map_i
     refilm(own_flight, spoil)
     summary = map_it(own_flight).summary
     by_cause = summary["unseen_ha_by_cause"]
+    assert set(summary["frames"]["rejected"]) == {"blurred", "badly exposed"}
+    assert max(by_cause.values()) < 0.4 * summary["field_ha"]
     assert min(by_cause["blurred"], by_cause["badly exposed"]) > 0.1 * summary["field_ha"]
     assert by_cause["blurred"] + by_cause["badly exposed"] == pytest.approx(summary["unseen_ha"], abs=2e-4)
     told = {one["cause"]: one["ground"]["area_ha"] for one in summary["notices"] if one["code"] == "unseen"}

@@ -3,9 +3,7 @@
 import json
 import select
 import shutil
-import signal
 import socket
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +16,13 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_mapped_well, cli, compare_weeds, live_plan
+from commands import running
+from helpers import assert_mapped_well, cli, compare_weeds, live_plan, small_plan
 from PIL import Image
 
 import weedscout
 from testkit.flight_logs import klv_packet, remux, rows
-from testkit.servers import WEEDSCOUT, MediaServer, free_port, wait_for
+from testkit.servers import MediaServer, free_port, wait_for
 from weedscout.stream.telemetry.reading import read_log
 from weedscout.survey.analysis.workers import Workers
 from weedscout.survey.demo.synthetic_flight import fly
@@ -76,21 +75,21 @@ def through(media, name, scheme="rtsp"):
 def by_command(flight, folder, media):
     """With a password, killed on the first line, resumed, and ended by Ctrl-C."""
     port, address, out = free_port(), f"127.0.0.1:{media.ports['rtsp']}/private", folder / "run"
-    command = [*WEEDSCOUT, "live", f"rtsp://pilot:{PASSWORD}@{address}", "--out", out, "--gnss", "rtk", "--rate", "200"]
+    command = ["live", f"rtsp://pilot:{PASSWORD}@{address}", "--out", out, "--gnss", "rtk", "--rate", 200]
     command += ["--telemetry", f"udp://127.0.0.1:{port}", "--boundary", flight.boundary]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    first = subprocess.Popen(command, **pipes)
-    wait_for((out / "live.json").exists, 120)
-    replay = [*WEEDSCOUT, "replay", flight.card, "--to", f"rtsp://{address}", "--mavlink", f"127.0.0.1:{port}"]
-    with subprocess.Popen([*replay, "--repeat", "2"]) as drone:
-        wait_for(lambda: json.loads((out / "live.json").read_text())["frames"]["looked_at"] > 8, 120)
-        first.kill()
-        printed = first.communicate()[0]
-        frames_kept = {path.name for path in (out / "frames").glob("[!.]*")}
-        second = subprocess.Popen(command, **pipes)
-    second.send_signal(signal.SIGINT)
-    flown = Flown(out, printed=printed + second.communicate(timeout=120)[0])
-    assert (drone.returncode, second.returncode) == (0, 0), flown.printed
+    replay = ["replay", flight.card, "--to", f"rtsp://{address}", "--mavlink", f"127.0.0.1:{port}", "--repeat", 2]
+    with running(*command) as first:
+        wait_for((out / "live.json").exists, 120)
+        with running(*replay) as drone:
+            wait_for(lambda: json.loads((out / "live.json").read_text())["frames"]["looked_at"] > 8, 120)
+            first.kill()
+            killed, frames_kept = first.wait(), {path.name for path in (out / "frames").glob("[!.]*")}
+            with running(*command) as second:
+                replayed = drone.wait()
+                second.interrupt()
+                resumed = second.wait()
+    flown = Flown(out, printed=killed.stdout + killed.stderr + resumed.stdout + resumed.stderr)
+    assert (replayed.returncode, resumed.returncode) == (0, 0), flown.printed
     assert frames_kept <= {path.name for path in (out / "frames").iterdir()}
     return replace(flown, run=weedscout.Run(out))
 
@@ -153,11 +152,8 @@ def crashing_behind(flight, folder, media):
     with ThreadPoolExecutor(1) as pool:
         live = pool.submit(weedscout.live, url, folder, on_update=on_update, **options)
         wait_for(lambda: statuses)
-        with subprocess.Popen(
-            [*WEEDSCOUT, "replay", flight.card, "--to", to, "--mavlink", f"127.0.0.1:{port}"]
-        ) as drone:
+        with running("replay", flight.card, "--to", to, "--mavlink", f"127.0.0.1:{port}"):
             error = live.exception(120)
-            drone.kill()
     assert isinstance(error, ZeroDivisionError)
     return Flown(folder, statuses, run=weedscout.live(url, folder, idle_s=1, **options), crashed_s=crashed_s[0])
 
@@ -168,9 +164,10 @@ def flown(live_flight, media, tmp_path_factory):
     no_gimbal = fly(
         new("long"), live_plan(logs_gimbal=False, crab_deg=20, encoder={"g": "40", "bf": "2", "preset": "superfast"})
     )
-    smaller = fly(new("smaller"), live_plan(size_px=(960, 540), lines=1, length_m=6))
+    smaller = fly(new("smaller"), small_plan(size_px=(960, 540), lines=1, length_m=6, speed_m_s=1.5))
     push = f"rtmp://127.0.0.1:{free_port()}/live/key"
     cases = {
+        "command": lambda: by_command(flight, new("command"), media),
         "late": lambda: fly_live(flight, new("late"), *through(media, "late"), replay=["--delay", 5]),
         "pushed": lambda: fly_live(no_gimbal, new("pushed"), push, push, listen=True),
         "klv": lambda: fly_live(flight, new("klv"), *through(media, "klv", "srt"), cards=[klv], mavlink=False),
@@ -185,7 +182,6 @@ def flown(live_flight, media, tmp_path_factory):
         "slow": lambda: fly_live(flight, new("slow"), *through(media, "slow"), workers=SlowWorkers()),
         "behind": lambda: crashing_behind(flight, new("behind"), media),
         "outage": lambda: with_outage(flight, new("outage")),
-        "command": lambda: by_command(flight, new("command"), media),
     }
     klv = klv_card(flight, new("klv-card"))
     with ThreadPoolExecutor(AT_ONCE) as pool:
@@ -248,7 +244,7 @@ def test_one_straight_line_stays_provisional_and_cannot_be_exported(flown, tmp_p
 
 def test_the_picture_may_change_size(flown, live_flight):
     run = flown("resized").run
-    assert [each["size_px"] for each in run.summary["inputs"]] == [[960, 540], [1280, 720]]
+    assert [each["size_px"] for each in run.summary["inputs"]] == [[960, 540], [640, 360]]
     assert compare_weeds(run, live_flight)[0] > 0.75
 
 
@@ -289,14 +285,14 @@ def test_an_option_that_came_with_the_next_battery_is_not_lost_in_a_crash(flown,
 
 
 def test_another_days_flight_over_the_same_track_does_not_replace_it(flown, map_it, tmp_path):
-    beside = fly(tmp_path, live_plan(lon_lat_deg=(5.600005, 52.500005), size_px=(640, 360), gsd_m=0.006))
+    beside = fly(tmp_path, live_plan(lon_lat_deg=(5.600005, 52.500005)))
     with pytest.raises(weedscout.WeedscoutError, match="a live one of another day"):
         map_it(beside, out=(out := flown("late").out))
     assert weedscout.Run(out).summary["live"]
 
 
 def test_a_card_whose_lens_does_not_suit_the_feed_does_not_replace_it(flown, map_it, tmp_path):
-    corner = fly(tmp_path, live_plan(size_px=(960, 720), lines=1, length_m=4))
+    corner = fly(tmp_path, small_plan(size_px=(960, 720), lines=1, length_m=4))
     (lens := tmp_path / "lens.toml").write_text("width_px = 960\nheight_px = 720\nfocal_px = 666")
     with pytest.raises(weedscout.WeedscoutError, match="holds another flight"):
         map_it(corner, out=shutil.copytree(flown("late").out, tmp_path / "run"), camera=lens)
@@ -388,7 +384,7 @@ def test_the_card_replaces_the_live_result(flown, live_flight, map_it):
 
 
 def test_another_fields_card_does_not_replace_it(flown, map_it, tmp_path):
-    elsewhere = fly(tmp_path, live_plan(lon_lat_deg=(5.7, 52.5), size_px=(640, 360), lines=1, length_m=4))
+    elsewhere = fly(tmp_path, live_plan(lon_lat_deg=(5.7, 52.5), lines=1, length_m=4))
     with pytest.raises(weedscout.WeedscoutError, match="another flight"):
         map_it(elsewhere, out=(out := flown("pushed").out))
     assert weedscout.Run(out).summary["live"]
@@ -400,11 +396,10 @@ def test_a_push_with_the_wrong_key_is_not_mapped(flight, tmp_path):
         options = {"listen": True, "stop": stop, "on_update": lambda status, cells: statuses.append(status)}
         live = pool.submit(weedscout.live, address + "rightkey", tmp_path, **options)
         wait_for(lambda: statuses)
-        with subprocess.Popen([*WEEDSCOUT, "replay", flight.card, "--to", address + "wrongkey"]) as drone:
+        with running("replay", flight.card, "--to", address + "wrongkey"):
             try:
                 wait_for(lambda: "another stream key" in statuses[-1]["problem"], 30)
             finally:
-                drone.kill()
                 stop.set()
     assert live.result() is None
     assert statuses[-1]["frames"]["looked_at"] == 0

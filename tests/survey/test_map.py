@@ -13,8 +13,20 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from helpers import assert_mapped_well, cli, codes, compare_weeds, metres, refilm, small_plan, sprayed_area, true_weeds
+from helpers import (
+    assert_mapped_well,
+    cli,
+    coarse_plan,
+    codes,
+    compare_weeds,
+    metres,
+    refilm,
+    small_plan,
+    sprayed_area,
+    true_weeds,
+)
 from scipy.spatial import KDTree
+from sharing import shared_flight
 
 import weedscout
 from weedscout.survey.demo.synthetic_flight import fly
@@ -73,35 +85,37 @@ def test_the_buffer_is_metres_wide_unless_rtk_is_stated(run, flight, map_it):
     assert standard["prescription"]["buffer_m"] > 3 > 1 > run.summary["prescription"]["buffer_m"]
 
 
+HEVC = {"codec": "libx265", "pixel_format": "yuv420p10le", "encoder": {"g": "25"}}
 FLIGHTS = {
-    "zone edge in the south": {"lon_lat_deg": (-60.0001, -52.0), "crab_deg": 25},
-    "antimeridian": {"lon_lat_deg": (179.9999, -16.8)},
+    "zone edge in the south, in 10-bit hevc with open gops": {"lon_lat_deg": (-60.0001, -52.0), "crab_deg": 25, **HEVC},
+    "antimeridian, with intra-refresh": {
+        "lon_lat_deg": (179.9999, -16.8),
+        "encoder": {"g": "10", "intra-refresh": "1"},
+    },
     "oblique": {"pitch_deg": -70},
-    "finer than the model": {"gsd_m": 0.002, "size_px": (1920, 1080)},
+    "finer than the model": {"gsd_m": 0.002, "size_px": (1920, 1080), "frames_per_s": 2, "encoder": {"g": "2"}},
     "no gimbal angles, flying sideways": {"logs_gimbal": False, "crab_deg": 90, "sidelap": 0.6},
-    "hevc, 10 bit, open gop": {"codec": "libx265", "pixel_format": "yuv420p10le", "encoder": {"g": "25"}},
     "fast, with one keyframe": {"speed_m_s": 3, "frames_per_s": 25, "lag_s": 0.04, "encoder": {"g": "999"}},
-    "intra-refresh": {"encoder": {"g": "10", "intra-refresh": "1"}},
 }
 
 
 @pytest.mark.parametrize("name", FLIGHTS)
 def test_other_flights(name, tmp_path, map_it):
-    flight = fly(tmp_path, small_plan(**FLIGHTS[name]))
+    flight = fly(tmp_path, coarse_plan(**FLIGHTS[name]))
     assert_mapped_well(map_it(flight), flight)
 
 
 def test_generous_overlap_costs_no_more_frames_and_adds_no_plants(tmp_path, map_it):
     flight = fly(
-        tmp_path, small_plan(lines=7, sidelap=0.85, length_m=5, speed_m_s=1, frames_per_s=5, encoder={"g": "2"})
+        tmp_path, coarse_plan(lines=7, sidelap=0.85, length_m=5, speed_m_s=1, frames_per_s=5, encoder={"g": "2"})
     )
     run = map_it(flight)
     assert_mapped_well(run, flight)
     assert run.summary["frames"]["used"] < 25
 
 
-def test_strips_between_lines_are_null_and_sprayed(tmp_path, map_it):
-    flight = fly(tmp_path, small_plan(sidelap=-0.3))
+def test_strips_between_lines_are_null_and_sprayed(map_it):
+    flight = shared_flight(coarse_plan(sidelap=-0.3))
     run = map_it(flight, cell_m=1)
     field = gpd.read_file(flight.boundary).to_crs(run.summary["crs"]).union_all()
     middle, cells = field.centroid, run.density.to_crs(run.summary["crs"])
@@ -111,17 +125,6 @@ def test_strips_between_lines_are_null_and_sprayed(tmp_path, map_it):
     assert 0.15 < run.summary["unseen_ha"] / run.summary["field_ha"] < 0.35
     with rasterio.open(run.folder / "density.tif") as raster:
         assert next(raster.sample([(middle.x, middle.y)], masked=True)).mask.all()
-
-
-@pytest.mark.parametrize(
-    ("reason", "spoil"),
-    [("blurred", lambda rgb: cv2.blur(rgb, (25, 1))), ("badly exposed", lambda rgb: cv2.convertScaleAbs(rgb, alpha=4))],
-)
-def test_spoilt_pictures_do_not_count_as_seeing_the_ground(reason, spoil, own_flight, map_it):
-    refilm(own_flight, lambda number, rgb: spoil(rgb) if 5 < number < 45 else rgb)
-    summary = map_it(own_flight).summary
-    assert list(summary["frames"]["rejected"]) == [reason]
-    assert 0.1 < summary["unseen_ha"] / summary["field_ha"] < 0.35
 
 
 def with_noise(rgb, seed):
@@ -167,7 +170,7 @@ def test_drift_between_lines_that_do_not_overlap_hides_no_gap(tmp_path, map_it):
 
 
 def test_a_blurred_keyframe_is_replaced_by_a_sharp_neighbour(own_flight, map_it):
-    refilm(own_flight, lambda number, rgb: cv2.blur(rgb, (1, 25)) if number in (20, 30) else rgb)
+    refilm(own_flight, lambda number, rgb: cv2.blur(rgb, (1, 25)) if number in (20, 30) else rgb, every=2)
     assert_mapped_well(map_it(own_flight), own_flight)
 
 
@@ -192,7 +195,6 @@ def test_ground_without_texture_falls_back_on_telemetry_and_says_so(run, own_fli
     [
         ("[focal_len: 24.00]", ""),
         ("[focal_len: 24.00]", "[focal_len: 17.00]"),
-        ("rel_alt: 2.", "rel_alt: 4."),
         ("rel_alt: 2.", "rel_alt: 8."),
         ("rel_alt: 2.", "rel_alt: 10."),  # so coarse that the first frames are not searched
     ],

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import httpx
 import pytest
-from helpers import cli, codes, notice, small_plan
+from helpers import cli, coarse_plan, codes, notice
 from manual import REPOSITORY
+from sharing import shared_flight
 
 import weedscout
 from weedscout.errors import WeedscoutError
-from weedscout.survey.demo.synthetic_flight import fly
 
 
 def test_a_clean_flight_has_no_notice_and_no_unseen_ground(run):
@@ -19,7 +19,7 @@ def test_a_clean_flight_has_no_notice_and_no_unseen_ground(run):
 
 
 def test_a_caution_reaches_the_terminal_the_report_the_api_and_the_stick(tmp_path):
-    flight, out = fly(tmp_path, small_plan(sidelap=-0.3)), tmp_path / "run"
+    flight, out = shared_flight(coarse_plan(sidelap=-0.3)), tmp_path / "run"
     mapped = cli("map", flight.card, "--boundary", flight.boundary, "--rate", 200, "--gnss", "rtk", "--out", out)
     summary = weedscout.Run(out).summary
     gap = notice(summary, "unseen")

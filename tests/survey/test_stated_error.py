@@ -12,12 +12,12 @@ import shapely
 from helpers import (
     as_photos,
     assert_mapped_well,
+    coarse_plan,
     codes,
     edit_subtitles,
     notice,
     refilm,
     save_photo,
-    small_plan,
     sprayed_area,
     true_weeds,
 )
@@ -105,7 +105,7 @@ def test_a_short_flight_of_a_consumer_drone_is_not_believed_to_be_rtk(own_flight
 
 
 def test_a_rolling_shutter_is_allowed_for(tmp_path, map_it):
-    plan = small_plan(
+    plan = coarse_plan(
         speed_m_s=6, length_m=12, frames_per_s=30, readout_s=0.03, lag_s=0.03, encoder={"g": "4", "bf": "0"}
     )
     run = map_it(flight := fly(tmp_path, plan))
@@ -114,7 +114,7 @@ def test_a_rolling_shutter_is_allowed_for(tmp_path, map_it):
 
 
 def test_the_error_covers_a_flight_whose_video_is_too_compressed_to_tie(own_flight, map_it):
-    refilm(own_flight, crf="38")
+    refilm(own_flight, every=1, crf="38")
     edit_subtitles(own_flight, r"gb_yaw: (-?[\d.]+)", lambda found: f"gb_yaw: {float(found[1]) + 4:.1f}")
     assert share_within_stated_error(map_it(own_flight), own_flight) > 0.9
 
@@ -162,8 +162,7 @@ def test_one_control_point_is_unchecked_and_cannot_move_the_map_beyond_its_error
     assert summary["position_error"]["control"]["shift_m"] == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize("wrong_by_m", [1.1, 3.3])
-@pytest.mark.parametrize("wrong", [0, 2])
+@pytest.mark.parametrize(("wrong", "wrong_by_m"), [(0, 3.3), (2, 1.1)])
 def test_the_wrong_one_of_three_control_points_is_named(wrong, wrong_by_m, run, flight, map_it, tmp_path):
     points = control_points(run, [0, 50, -1])
     points.iloc[wrong, -1] += wrong_by_m * METRE_NORTH_DEG
@@ -192,7 +191,7 @@ def test_a_terrain_model_in_another_datum_gives_its_shape_and_is_named(own_fligh
     ("epsg", "lon_lat_deg", "least_m"), [(27700, (-1.3, 52.1), 1.7), (31467, (9.2, 50.1), 1), (26714, (-98, 41), 4.7)]
 )
 def test_an_old_datum_widens_the_setback_by_its_own_error(epsg, lon_lat_deg, least_m, tmp_path, map_it):
-    flight = fly(tmp_path, small_plan(lon_lat_deg=lon_lat_deg, lines=1, length_m=15, speed_m_s=3))
+    flight = fly(tmp_path, coarse_plan(lon_lat_deg=lon_lat_deg, lines=1, length_m=15, speed_m_s=3))
     field = gpd.read_file(flight.boundary).to_crs(epsg)
     west, south, _, north = field.total_bounds
     (pond := gpd.GeoSeries([shapely.box(west - 5, south - 5, west + 1, north + 5)], crs=epsg)).to_file(

@@ -1,41 +1,28 @@
 """The Check tab, in a real Chromium, against a `weedscout view` that cannot import torch."""
 
-import os
 import re
-import signal
-import subprocess
 import time
-from contextlib import contextmanager
+from functools import partial
 
+import commands
 import pytest
 import shapely
 from browsing import click_ground, pixel_of
 from playwright.sync_api import expect
 
 import weedscout
-from testkit.servers import WEEDSCOUT, free_port
+from testkit.servers import free_port
 
 TABLET = {"viewport": {"width": 800, "height": 1180}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture
-def viewing(own_run, tmp_path):
-    """Starts `weedscout view`, always on the same port, and yields its address."""
+def viewing(own_run, tmp_path, monkeypatch):
+    """Starts `weedscout view`, always on the same port, and yields its process and its address."""
     (lacking := tmp_path / "lacking").mkdir()
     (lacking / "torch.py").write_text("raise ModuleNotFoundError('No module named torch', name='torch')")
-    command = [*WEEDSCOUT, "view", own_run.folder, "--no-browser", "--port", str(free_port())]
-
-    @contextmanager
-    def viewing():
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONPATH": str(lacking)}
-        ) as server:
-            try:
-                yield re.search(r"http://\S+", server.stdout.readline())[0]
-            finally:
-                server.send_signal(signal.SIGINT)
-
-    return viewing
+    monkeypatch.setenv("PYTHONPATH", str(lacking))
+    return partial(commands.viewing, own_run.folder, "--port", free_port())
 
 
 def open_check(page):
@@ -64,7 +51,7 @@ def expect_answered(page, total):
 
 
 def test_a_field_is_taught_tested_and_saved_by_touch(viewing, own_run, open_page):
-    with viewing() as url:
+    with viewing() as (_, url):
         page, before = open_check(open_page(url, **TABLET)), own_run.summary
         crop = own_run.plants.query("in_field and label == 'crop'").get_coordinates().iloc[len(own_run.plants) // 3]
         page.touchscreen.tap(*pixel_of(page, *crop))
@@ -111,7 +98,7 @@ def test_a_field_is_taught_tested_and_saved_by_touch(viewing, own_run, open_page
 
 
 def test_keys_alone_answer_add_and_put_the_rows_right(viewing, own_run, open_page):
-    with viewing() as url:
+    with viewing() as (_, url):
         page = open_check(open_page(url))
         press(page, "lt")
         page.keyboard.type("<b>dock</b>\n")
@@ -138,7 +125,7 @@ def test_keys_alone_answer_add_and_put_the_rows_right(viewing, own_run, open_pag
 
 
 def test_the_tally_counts_plants_and_the_questions_outlive_the_server(viewing, own_run, open_page):
-    with viewing() as url:
+    with viewing() as (_, url):
         press(page := open_check(open_page(url)), "l")
         crop = own_run.plants.query("in_field and label == 'crop'").get_coordinates().iloc[40]
         for key, caption in (("c", "The map says crop"), ("w", "You said crop")):

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import yaml
 from conftest import require
-from helpers import small_plan
+from helpers import coarse_plan
 from manual import REPOSITORY
 
 import weedscout
@@ -49,7 +49,7 @@ def test_a_full_disk_on_the_server_is_reported_at_once_in_its_own_words():
 
 
 def test_a_backlog_never_maps_into_the_folder_of_an_earlier_flight_with_its_name(flight, tmp_path):
-    other = fly(tmp_path / "tuesday", small_plan(lines=1, length_m=4, lon_lat_deg=(5.7, 52.5)))
+    other = fly(tmp_path / "tuesday", coarse_plan(lines=1, length_m=4, lon_lat_deg=(5.7, 52.5)))
     first, second, again = (
         dict(weedscout.map_backlog([card], tmp_path / "runs"))[card] for card in (flight.card, other.card, flight.card)
     )

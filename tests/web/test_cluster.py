@@ -49,6 +49,7 @@ def cluster(tmp_path_factory):
             raylet = next(int(line.split()[1]) for line in nodes.stdout if line.startswith("raylet"))
             config = yaml.safe_load((CONFIGS / "laptop.yaml").read_text())
             config["http_options"]["port"], config["applications"][0]["args"]["storage"] = port, str(folder / "jobs")
+            config["applications"][0]["args"]["feeds"]["min_replicas"] = 1  # No feed comes here.
             (folder / "serve.yaml").write_text(json.dumps(config))
             deploy = ["deploy", folder / "serve.yaml", "--address", f"http://127.0.0.1:{dashboard}"]
             subprocess.run([Path(sys.executable).with_name("serve"), *deploy], env=environment, check=True)
@@ -71,15 +72,15 @@ def test_without_a_token_only_programs_on_this_machine_are_answered(cluster):
         assert httpx.get(f"{url}/v1/jobs", headers=headers).status_code == 403
 
 
-def test_losing_a_node_changes_nothing(cluster, live_flight, map_it, tmp_path):
+def test_losing_a_node_changes_nothing(cluster, flight, run, tmp_path):
     url, worker = cluster
     client = weedscout.Client(url)
     wait_for(lambda: replicas(worker.children(recursive=True), "Decoders"))
-    job_id = client.submit(live_flight.card, tmp_path / "served", boundary=live_flight.boundary, gnss="rtk")
+    job_id = client.submit(flight.card, tmp_path / "served", boundary=flight.boundary, gnss="rtk")
     wait_for(lambda: client.job(job_id)["frames_finished"] > 0)
     kill_with_children(worker)
     assert client.job(job_id)["state"] == "running"
-    assert share_in_place(client.fetch(job_id, tmp_path / "served"), map_it(live_flight).folder) == 1
+    assert share_in_place(client.fetch(job_id, tmp_path / "served"), run.folder) == 1
 
 
 @pytest.mark.parametrize("name", ["laptop", "gpu-server", "kuberay"])

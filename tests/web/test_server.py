@@ -5,6 +5,7 @@ import re
 import shutil
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,10 +13,12 @@ import httpx
 import psutil
 import pytest
 from browsing import assert_grows, choose_files, press
-from helpers import assert_mapped_well, cli
+from helpers import assert_mapped_well, cli, small_plan
 from PIL import Image
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
+from released import DATA, assert_holds
+from sharing import shared_flight
 
 import weedscout
 from testkit.servers import Server, free_port, poster, share_in_place, wait_for
@@ -27,26 +30,35 @@ RTK = {"gnss": "rtk", "rate_l_ha": 200}
 
 
 @pytest.fixture(scope="module")
-def root(flight, live_flight, tmp_path_factory):
+def long_flight():
+    """It takes long enough to map for things to go wrong on the way."""
+    return shared_flight(small_plan(lines=3, length_m=13, frames_per_s=2, lag_s=0, encoder={"g": "2", "bf": "0"}))
+
+
+@pytest.fixture(scope="module")
+def root(flight, long_flight, tmp_path_factory):
     root = tmp_path_factory.mktemp("root")
-    for name, each in (("short", flight), ("long", live_flight)):
+    for name, each in (("short", flight), ("long", long_flight)):
         shutil.copytree(each.card.parent, root / name)
     return root
 
 
 @pytest.fixture(scope="module")
 def server(root, tmp_path_factory):
+    """It starts on the storage that a released server left."""
     config = {
         "max_queued_flights": 3,
         "max_feeds": 3,
         "max_upload_gb": 1,
         "allow_feeds": ["rtsp://127.0.0.1", "rtmp://127.0.0.0/8:1024-65535"],
         "allow_listen": ["udp://127.0.0.1"],
+        "decoders": {"at_once": 2},  # Each replica takes seconds to start, so there is one of each.
+        "feeds": {"at_once": 3},
     }
-    (path := tmp_path_factory.mktemp("config") / "serve.yaml").write_text(
-        json.dumps({"applications": [{"args": config}]})
-    )
-    yield (server := Server(tmp_path_factory.mktemp("storage"), "--root", root, "--config", path, token=TOKEN))
+    with zipfile.ZipFile(DATA / "storage-0.1.0.zip") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("server"))
+    (path := folder / "serve.yaml").write_text(json.dumps({"applications": [{"args": config}]}))
+    yield (server := Server(folder / "storage", "--root", root, "--config", path, token=TOKEN))
     server.stop()
 
 
@@ -57,13 +69,20 @@ def http(server, monkeypatch):
         yield client
 
 
-@pytest.fixture(scope="module")
-def long_run(live_flight, tmp_path_factory):
-    return weedscout.map_flight(live_flight.card, tmp_path_factory.mktemp("long"), boundary=live_flight.boundary, **RTK)
+def submit(server, name, out):
+    return server.client.submit(f"server:{name}/card", out, boundary=f"server:{name}/boundary.geojson", **RTK)
 
 
-def submit_long(server, out):
-    return server.client.submit("server:long/card", out, boundary="server:long/boundary.geojson", **RTK)
+def test_a_released_servers_storage_opens_with_its_jobs_and_their_corrections(server, http, tmp_path):
+    said = json.loads((server.storage.parent / "said.json").read_bytes())
+    assert_holds(server.client.jobs(), said["jobs"], "jobs")
+    path = f"/v1/runs/{said['jobs'][0]['id']}"
+    assert len(said["corrections"]) == 3
+    assert_holds(http.get(f"{path}/corrections").json(), said["corrections"], "corrections")
+    assert_holds(http.get(f"{path}/files/summary.json").json(), said["summary"])
+    assert http.post(f"{path}/stick", params={"display": "isoxml"}).is_success
+    (run := weedscout.Run(server.client.fetch(said["jobs"][0]["id"], tmp_path / "run"))).rebuild()
+    assert run.summary["prescription"]["rate_l_ha"] == 150 and (run.plants.species == "thistle").sum() == 3
 
 
 def test_the_command_gives_the_map_that_it_gives_alone(server, http, flight, run, tmp_path):
@@ -166,7 +185,7 @@ def test_files_outside_the_root_cannot_be_named(server, http, root, flight, tmp_
         requests.append({"inputs": ["short/card"], "options": {option: str(flight.boundary)}})
     assert {http.post("/v1/flights", json=request).status_code for request in requests} == {403}
 
-    done = submit_long(server, tmp_path)
+    done = submit(server, "short", tmp_path)
     server.client.cancel(done)
     assert http.get(f"/v1/jobs/{done}/files/%2e%2e/%2e%2e/jobs.sqlite").status_code == 404
     upload = http.post("/v1/uploads").json()["id"]
@@ -208,13 +227,21 @@ def test_only_allowed_feeds_are_opened(http, request_, status):
     assert answer.status_code == status and PASSWORD not in answer.text
 
 
-@pytest.mark.parametrize("deployment", ["Detectors", "Decoders", "Mappers", "Api"])
-def test_a_killed_replica_changes_nothing(server, long_run, tmp_path, deployment):
-    job_id = submit_long(server, tmp_path)
-    wait_for(lambda: server.client.job(job_id)["frames_finished"] > 0)
-    server.replicas(deployment)[0].kill()
-    assert not (server.storage / "runs" / job_id / "summary.json").exists()
-    assert share_in_place(server.client.fetch(job_id, tmp_path), long_run.folder) == 1
+def test_killed_replicas_change_nothing(server, long_flight, map_it, tmp_path):
+    job_id = submit(server, "long", out := tmp_path / "served")
+
+    def frames():
+        return len(list(server.storage.glob(f"runs/{job_id}/frames/[!.]*")))
+
+    def wait_for_more_frames():
+        before = frames()
+        wait_for(lambda: frames() > before + 2, 120)
+
+    for deployment in ("Detectors", "Decoders", "Mappers", "Api"):
+        wait_for_more_frames()
+        server.replicas(deployment)[0].kill()
+        assert not (server.storage / "runs" / job_id / "summary.json").exists()
+    assert share_in_place(server.client.fetch(job_id, out), map_it(long_flight).folder) == 1
 
 
 def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http, media, live_flight, tmp_path):
@@ -231,7 +258,7 @@ def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http
         live = pool.submit(server.client.live, media.url("rtmp", "posted"), out, **options)
         try:
             job_id = wait_for(lambda: statuses)[0]["job"]
-            flight_id = submit_long(server, tmp_path / "batch")
+            flight_id = submit(server, "short", tmp_path / "batch")
             on_fix = poster(server.client, job_id)
             weedscout.replay(live_flight.card, media.url("rtmp", "posted"), on_fix=on_fix, fixes_per_s=1, delay_s=2)
             time.sleep(2)
@@ -260,14 +287,14 @@ def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http
     assert weedscout.Run(out).summary["live"] is None and not (out / "live.json").exists()
 
 
-def test_jobs_outlive_a_crash_of_the_server(server, long_run, tmp_path):
-    first, second = (submit_long(server, tmp_path / name) for name in "ab")
+def test_jobs_outlive_a_crash_of_the_server(server, run, tmp_path):
+    first, second = (submit(server, "short", tmp_path / name) for name in "ab")
     wait_for(lambda: server.client.job(first)["frames_finished"] > 0)
     server.kill()
     server.start()
-    assert submit_long(server, tmp_path / "b") == second  # the same command finds its job again
+    assert submit(server, "short", tmp_path / "b") == second  # the same command finds its job again
     for job_id, name in ((first, "a"), (second, "b")):
-        assert share_in_place(server.client.fetch(job_id, tmp_path / name), long_run.folder) == 1
+        assert share_in_place(server.client.fetch(job_id, tmp_path / name), run.folder) == 1
     assert server.client.job(first)["attempts"] == 2
 
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 from configparser import ConfigParser
-from contextlib import contextmanager
 from shlex import split
 
 import geopandas as gpd
@@ -15,6 +14,7 @@ import pytest
 import shapefile
 import shapely
 from browsing import choose_files, click_ground, press
+from commands import viewing
 from days import BROOK, CROSSED, EPSG, RIDGE, plug_in, summaries
 from days import day as day
 from fields import GAL_AC, isoxml_grids
@@ -23,7 +23,7 @@ from isoxml.util.isoxml_io import isoxml_from_path
 from playwright.sync_api import expect
 
 import weedscout
-from testkit.servers import WEEDSCOUT, wait_for
+from testkit.servers import wait_for
 from weedscout.survey.options.wording import plainly
 
 GALLON_L, MAPPING_MS = 3.785411784, 180_000
@@ -42,17 +42,6 @@ def client(url):
     return httpx.Client(
         base_url=f"{address}v1", headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
     )
-
-
-@contextmanager
-def command(*arguments):
-    """Gives the process of `weedscout view`, and its page's address."""
-    words = [*WEEDSCOUT, "view", *map(str, arguments), "--no-browser"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.terminate()
 
 
 def import_files(http, *paths, **more):
@@ -118,7 +107,7 @@ def assert_holds_what_the_page_shows(page, day, found):
 
 
 def test_two_days_from_an_empty_workspace_to_the_stick(day, drives, open_page, tmp_path):
-    with command(tmp_path / "workspace") as (process, url):
+    with viewing(tmp_path / "workspace") as (process, url):
         page, stick = open_page(url), drives / "STICK"
         dialog = page.get_by_role("dialog")
         choose_files(page, "Import boundaries", day.boundaries.parent.iterdir())
@@ -164,7 +153,7 @@ def test_two_days_from_an_empty_workspace_to_the_stick(day, drives, open_page, t
         page.get_by_role("link", name="Settings").click()
         press(page, "Quit weedscout")
         press(dialog, "Quit")
-        assert process.wait(60) == 0
+        assert process.wait(60).returncode == 0
         page.complaints.clear()  # the refused rate
         page.goto("about:blank")
 
@@ -275,7 +264,7 @@ def test_each_kind_of_boundary_file_brings_its_names_and_exclusions(tmp_path):
 
 def test_the_work_goes_on_after_a_cancel_a_kill_and_a_missing_card(day, drives, tmp_path):
     card, folder = plug_in(day, drives / "DJI"), tmp_path / "workspace"
-    with command(folder) as (process, url), client(url) as http:
+    with viewing(folder) as (process, url), client(url) as http:
         import_files(http, *day.boundaries.parent.iterdir())
         path, opened = open_card(http, card)
         keys = [visit["key"] for visit in opened["visits"] if visit["is_suggested"]]
