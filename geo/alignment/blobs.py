@@ -21,7 +21,8 @@ DESCRIPTOR_BYTES = 128
 def find_blobs(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the blobs' (n, 2) pixels, counted from the picture's corner, and their descriptors."""
     describer = cv2.SIFT.create(0, 1, 0.04, 10, 0.8, cv2.CV_8U, enable_precise_upscale=False)
-    xy_px, descriptors = [np.empty((0, 2))], [np.empty((0, DESCRIPTOR_BYTES), np.uint8)]
+    xy_px = [np.empty((0, 2))]
+    descriptors: list[np.ndarray] = [np.empty((0, DESCRIPTOR_BYTES), np.uint8)]
     for level, count in enumerate(COUNTS):
         if min(grey.shape) < CELL_PX:
             break
