@@ -115,7 +115,7 @@ def main() -> None:
             view.terminate()
     started = time.perf_counter()
     weedscout.Run(folder / "run").rebuild()
-    print(f"Writing its files again, as after corrections: {time.perf_counter() - started:.0f} s")
+    print(f"Writing its files again from the journal: {time.perf_counter() - started:.0f} s")
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ def table_source(state: JournalState) -> str:
     facts: list[object] = [state.manifest.get(key) for key in _MANIFEST_KEYS]
     facts += [weedscout.__version__, asdict(row_hint(state.corrections, state.viewpoints))]
     facts += [recording["digest"] for recording in state.viewpoints.recordings]
-    facts += [array.tolist() for array in (solution.view_frames, solution.view_part_px_wkb, solution.view_is_tied)]
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
-    for array in vars(solution.scene.poses[solution.view_frames]).values():
+    poses = solution.scene.poses[solution.view_frames]
+    for array in solution.view_frames, solution.view_part_px_wkb, solution.view_is_tied, *vars(poses).values():
         digest.update(array.tobytes())
     return digest.hexdigest()
