@@ -1,6 +1,6 @@
 """Finds tie points: pixels that show the same ground in two frames. A pair of frames with its tie points is a link."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,19 +37,9 @@ class TiePoints:
         return cls(*map(np.concatenate, columns))
 
 
-def link(
-    frames: tuple[int, int],
-    features: Sequence[Features],
-    cameras: Sequence[Camera],
-    is_possible: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> TiePoints:
-    """Matches two frames' features, and returns one link if they show the same piece of ground, or else none.
-
-    `is_possible` takes the (2, n, 2) matched pixels, and says which of the matches to keep.
-    """
+def link(frames: tuple[int, int], features: Sequence[Features], cameras: Sequence[Camera]) -> TiePoints:
+    """Matches two frames' features, and returns one link if they show the same piece of ground, or else none."""
     xy_px = match(*features)
-    if is_possible:
-        xy_px = xy_px[:, is_possible(xy_px)]
     return verified(np.array(frames), xy_px, np.array(list(map(ideal_working_px, cameras, xy_px))))
 
 

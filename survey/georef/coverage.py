@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -58,9 +59,10 @@ class CoverageLoop:
         and may move the map.
         """
         aligner = self._aligner
-        probes = self._probe()
+        probes, shares_px = self._probe()
         self._record(self._executor.recall())
-        self._analyse(np.setdiff1d(probes, [*self._results, *self._faults]))
+        is_new = ~np.isin(probes, [*self._results, *self._faults])
+        self._analyse(probes[is_new], shares_px[is_new])
         aligner.update()
         aligner.predict_others()
 
@@ -129,8 +131,11 @@ class CoverageLoop:
         is_located[frames] = self._aligner.is_placed(frames)
         return is_located & flight.has_telemetry
 
-    def _probe(self) -> np.ndarray:
-        """Returns the few frames to analyse first. They reveal the true scale, which decides the choice of the rest."""
+    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the few frames to analyse first, and the part of each to search.
+
+        They reveal the true scale, which decides the choice of the rest. Those then take any ground that these leave.
+        """
         chooser, reasons = self._chooser(), self._reasons_by_pose()
         cover = chooser.cover(self._aligner.frames)
         # While the drone gathers speed, the telemetry's lag falsifies the distances that give the scale.
@@ -144,20 +149,28 @@ class CoverageLoop:
                 coarse := np.flatnonzero(mine & (reasons == Cause.TOO_COARSE) & self._readable)
             ).size > DOUBTED_SHARE * mine.sum():
                 probes.append(chooser.close_together(coarse, PROBE_FRAMES))
-        return np.concatenate(probes)
+        frames = np.unique(np.concatenate(probes))
+        rest = np.setdiff1d(cover, frames)
+        whole_px = dict(zip(rest.tolist(), self._flight.scene.whole_xyxy_px(rest), strict=True))
+        is_vague = ~(self._knows_lens[frames] & np.isin(frames, cover))
+        return frames, self._shares_px(frames, whole_px, is_vague)
 
     def _plan(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the frames still to analyse, and the part of each to search."""
-        scene, telemetry, chooser = self._flight.scene, self._flight.telemetry, self._chooser()
-        chosen = chooser.cover(self.views())
+        scene, chooser, views = self._flight.scene, self._chooser(), self.views()
+        chosen = chooser.cover(views)
         chosen = np.union1d(chosen, chooser.fill(scene.footprints(chosen), chosen, self._must_see))
-        shares_px = chooser.shares_px(chosen, self._margin_m)
+        new = np.setdiff1d(chosen, self._aligner.frames)
+        searched_px = {frame: self._results[frame].request.search_xyxy_px for frame in views.tolist()}
+        return new, self._shares_px(new, searched_px, not len(self._aligner.tie_points))
+
+    def _shares_px(self, frames: np.ndarray, others: dict[int, np.ndarray], is_vague: np.ndarray | bool) -> np.ndarray:
+        """Returns the part of each frame to search, which is all of it if its pose is vague."""
+        telemetry = self._flight.telemetry
         # Without a trusted heading there is no telling which part of a picture is which ground.
-        is_vague = ~(telemetry.has_heading & telemetry.has_tilt)[chosen] | chooser.is_photo[chosen]
-        is_vague |= not len(self._aligner.tie_points)
-        shares_px[is_vague] = scene.whole_xyxy_px(chosen[is_vague])
-        is_new = ~np.isin(chosen, self._aligner.frames)
-        return chosen[is_new], shares_px[is_new]
+        is_vague = is_vague | ~(telemetry.has_heading & telemetry.has_tilt)[frames]
+        shares_px = self._blank_chooser.shares_px(frames, self._margin_m, others)
+        return np.where(is_vague[:, None], self._flight.scene.whole_xyxy_px(frames), shares_px)
 
     def _repairs(self, may_bridge: bool) -> np.ndarray:
         """Returns the frames to analyse in the next round.
@@ -178,7 +191,8 @@ class CoverageLoop:
         covered = np.r_[scene.footprints(views, self.counted_px(views)), scene.footprints(more)]
         if not len(covered):
             return more
-        return np.union1d(more, chooser.fill(covered, np.r_[frames[is_whole], more], self._must_see))
+        in_part = frames[~is_whole & chooser.is_photo[frames]].tolist()
+        return np.union1d(more, chooser.fill(covered, np.r_[frames[is_whole], more], self._must_see, in_part))
 
     def _analyse(self, frames: np.ndarray, search_xyxy_px: np.ndarray | None = None) -> None:
         if search_xyxy_px is None:
@@ -194,7 +208,7 @@ class CoverageLoop:
                     result.request, None, legible_px=result.legible_px, quality=result.quality
                 )
                 self._has_texture[frame] = len(result.features.xy_px) > 10 * MIN_MATCHES
-                self._aligner.add(frame, result.features)
+                self._aligner.add_stored(frame, partial(self._executor.features, frame))
                 continue
             self._readable[frame] = False
             if frame not in self._results:

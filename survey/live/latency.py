@@ -59,7 +59,7 @@ class LatencyTracker:
         """Returns the tie points between this frame and the last one that was added."""
         if self._last is None:
             return TiePoints.join([])
-        return link((self._last[0], index), (self._last[1], features), (camera, camera), None)
+        return link((self._last[0], index), (self._last[1], features), (camera, camera))
 
     def is_still(self, tie_points: TiePoints) -> bool:
         moved_px = np.linalg.norm(tie_points.xy_px[:, 0] - tie_points.xy_px[:, 1], axis=2)

@@ -9,6 +9,7 @@ from PIL import Image
 from testkit.synthetic_ties import Faults, fly
 from weedscout.stream.photos import read_tags
 from weedscout.survey.frames.shares import shares
+from weedscout.survey.store.journal import open_journal
 
 MARGIN_M = 0.25
 
@@ -39,6 +40,10 @@ def test_photos_whose_tags_misplace_their_shares_leave_no_gap(has_boundary, own_
     photos = sorted(as_photos(own_flight, every=10).card.iterdir())
     options = {} if has_boundary else {"boundary": None, "rate_l_ha": None}
     expected = map_it(own_flight, out=tmp_path / "right", **options).summary
+    with open_journal(tmp_path / "right") as journal:
+        searched_px = np.array([journal.frame_result(*frame).request.search_xyxy_px for frame in journal.pictures()])
+    if has_boundary:
+        assert shapely.area(shapely.box(*searched_px.T)).mean() < 0.9 * np.prod(read_tags(photos[0]).size_px)
     for path in photos[len(photos) // 2 :]:  # The second line is tagged back to front.
         tags, image = read_tags(path), Image.open(path).copy()
         place = tags.pose["lon_deg"], tags.pose["lat_deg"], f"{tags.taken:%Y:%m:%d %H:%M:%S}"
