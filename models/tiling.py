@@ -9,6 +9,9 @@ from weedscout.models.grid import SIDE_MULTIPLE_PX
 TILE_PX = 1024
 MIN_TILE_PX = 128
 OVERLAP_PX = 64
+# Tiles follow the blocks of JPEG and video. A plant's traits change a little with its place in the detector's grid,
+# which would make one tile's crop seem unlike another's.
+BLOCK_PX = 16
 PADDING_LEVEL = 114  # the grey that YOLO pads with
 AREA_BELOW_SCALE = 0.6  # an image that is reduced further is averaged, and not sampled
 
@@ -35,7 +38,9 @@ def _spans(start: int, stop: int, limit: int, tile_px: int, overlap_px: int) -> 
     """Returns where the tiles start along one axis, and their common length."""
     count = max(1, ceil((stop - start - overlap_px) / (tile_px - overlap_px)))
     size = SIDE_MULTIPLE_PX * ceil((stop - start + (count - 1) * overlap_px) / count / SIDE_MULTIPLE_PX)
-    starts = np.linspace(start, stop - size, count).round().astype(int)
+    last = stop - size
+    steps = BLOCK_PX * np.ceil(np.linspace(0, last - start, count) / BLOCK_PX).astype(int)
+    starts = np.minimum(start + steps, last) if count > 1 else np.array([start])
     return starts.clip(0, max(0, limit - size)), size
 
 

@@ -5,11 +5,9 @@ import shapely
 
 from weedscout.geo.scene import Scene
 from weedscout.geo.shapes import as_area
+from weedscout.models.tiling import BLOCK_PX
 
 MIN_PIECE_M2 = 0.01
-# Shares follow the blocks of JPEG and video. A plant's traits change a little with their place in the detector's grid,
-# which would make one frame's crop seem unlike another's.
-BLOCK_PX = 16
 
 
 def shares(
