@@ -24,7 +24,7 @@ def test_a_good_flight_has_no_problems(flight, run):
 
 @pytest.mark.parametrize("has_boundary", [True, False])
 def test_a_gap_is_reported_with_its_place(has_boundary, tmp_path):
-    flight = shared_flight(small_plan(sidelap=-0.4, frames_per_s=2))
+    flight = shared_flight(small_plan(sidelap=-0.4))
     (report,) = weedscout.inspect(flight.card, boundary=flight.boundary if has_boundary else None)
     gap, field = report["coverage"]["gaps"][0], gpd.read_file(flight.boundary).union_all()
     assert 0.6 < report["coverage"]["share"] < 0.9

@@ -31,8 +31,8 @@ RTK = {"gnss": "rtk", "rate_l_ha": 200}
 
 @pytest.fixture(scope="module")
 def long_flight():
-    """It takes long enough to map for things to go wrong on the way."""
-    return shared_flight(small_plan(lines=3, length_m=13, frames_per_s=2, lag_s=0, encoder={"g": "2", "bf": "0"}))
+    """It has turns enough to show a feed's delay, and takes long enough to map for things to go wrong on the way."""
+    return shared_flight(small_plan(lines=3, length_m=13, speed_m_s=1.5))
 
 
 @pytest.fixture(scope="module")
@@ -244,7 +244,7 @@ def test_killed_replicas_change_nothing(server, long_flight, map_it, tmp_path):
     assert share_in_place(server.client.fetch(job_id, out), map_it(long_flight).folder) == 1
 
 
-def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http, media, live_flight, tmp_path):
+def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http, media, long_flight, tmp_path):
     dead = {"url": f"rtsp://pilot:{PASSWORD}@127.0.0.1:{free_port()}/x"}
     dead_id = http.post("/v1/feeds", json=dead).json()["id"]
     out, statuses, pushed, stop = tmp_path / "live", [], {}, threading.Event()
@@ -254,13 +254,13 @@ def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http
         pushed.update({cell["id"]: cell for cell in cells})
 
     with ThreadPoolExecutor(1) as pool:
-        options = RTK | {"boundary": live_flight.boundary, "telemetry": "posted", "stop": stop, "on_update": on_update}
+        options = RTK | {"boundary": long_flight.boundary, "telemetry": "posted", "stop": stop, "on_update": on_update}
         live = pool.submit(server.client.live, media.url("rtmp", "posted"), out, **options)
         try:
             job_id = wait_for(lambda: statuses)[0]["job"]
             flight_id = submit(server, "short", tmp_path / "batch")
             on_fix = poster(server.client, job_id)
-            weedscout.replay(live_flight.card, media.url("rtmp", "posted"), on_fix=on_fix, fixes_per_s=1, delay_s=2)
+            weedscout.replay(long_flight.card, media.url("rtmp", "posted"), on_fix=on_fix, fixes_per_s=1, delay_s=2)
             time.sleep(2)
             growing = http.get(f"/v1/jobs/{job_id}/files/density.geojson").json()["features"]
             assert {cell["id"]: cell for cell in growing} == pushed
@@ -270,7 +270,7 @@ def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http
         finally:
             stop.set()
     run = weedscout.Run(live.result())
-    assert_mapped_well(run, live_flight, within_m=0.3)
+    assert_mapped_well(run, long_flight, within_m=0.3)
     assert run.summary["live"]["delay_s"] == pytest.approx(1.9, abs=0.25)
     assert server.client.job(flight_id)["state"] == "done"
 
@@ -283,7 +283,7 @@ def test_a_feed_with_posted_fixes_beside_a_dead_camera_and_a_flight(server, http
     assert PASSWORD not in str(list(server.client.events(dead_id)))
     assert not any(PASSWORD.encode() in path.read_bytes() for path in server.storage.rglob("*") if path.is_file())
 
-    server.client.map_flight(live_flight.card, out, boundary=live_flight.boundary, **RTK)
+    server.client.map_flight(long_flight.card, out, boundary=long_flight.boundary, **RTK)
     assert weedscout.Run(out).summary["live"] is None and not (out / "live.json").exists()
 
 
