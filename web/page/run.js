@@ -13,6 +13,7 @@ export class Run extends EventTarget {
   /** The function that handles clicks on the map while a tool is active. */
   tool = null;
   #turn = Promise.resolve();
+  #applied = Promise.resolve();
   #unsent = 0;
   #timer = 0;
   #applyMs = 0;
@@ -93,21 +94,26 @@ export class Run extends EventTarget {
     });
   }
 
+  /** Writes the run's files. It waits for the corrections so far, but later ones do not wait for it. */
   apply() {
     clearTimeout(this.#timer);
     this.#timer = 0;
-    return this.inTurn("Updating the map", async () => {
+    const write = async () => {
       const started = performance.now();
-      this.take(await post(`${this.path}/apply`));
-      this.corrections = await get(`${this.path}/corrections`); // a control point moves them
+      await post(`${this.path}/apply`);
       this.#applyMs = performance.now() - started;
-      this.fire("corrections");
-    });
+      await this.inTurn("Updating the map", async () => {
+        await this.load();
+        this.corrections = await get(`${this.path}/corrections`); // a control point moves them
+        this.fire("corrections");
+      });
+    };
+    return (this.#applied = Promise.all([this.#turn, this.#applied]).then(() => doing("Updating the map", write)));
   }
 
   /** Resolves once every correction so far is in the run's files. */
   settled() {
-    return this.#timer ? this.apply() : this.#turn;
+    return this.#timer ? this.apply() : Promise.all([this.#turn, this.#applied]);
   }
 
   show(tab) {
@@ -125,7 +131,7 @@ export class Run extends EventTarget {
     this.#unsent += 1;
     clearTimeout(this.#timer);
     // A large run is slow to rewrite, so the update waits for a longer pause in the corrections.
-    this.#timer = setTimeout(() => this.apply(), Math.max(QUICK_APPLY_MS + this.state.summary.weeds / 20, 2 * this.#applyMs));
+    this.#timer = setTimeout(() => this.apply(), Math.max(QUICK_APPLY_MS, this.#applyMs));
     return this.inTurn(what, async () => {
       try {
         return await work();
