@@ -102,15 +102,11 @@ class ModelCard:
         `answered` holds indices into the classes of `named`.
         """
         used = np.unique(answered[answered != NO_PLANT])
-        classes, crops = list(self.classes), list(self.crop_classes)
+        classes = list(self.classes)
         renumbered = np.full(len(named.classes) + 1, NO_PLANT, np.int16)
         for class_id in used:
-            name, known = named.classes[class_id], [name.casefold() for name in classes]
-            if name.casefold() not in known:
-                classes.append(name)
-                if name in named.crop_classes:
-                    crops.append(name)
-            renumbered[class_id] = [*known, name.casefold()].index(name.casefold())
+            renumbered[class_id] = class_number(named.classes[class_id], classes)
+        crops = [*self.crop_classes, *(name for name in classes[len(self.classes) :] if name in named.crop_classes)]
         return replace(self, classes=classes, crop_classes=crops), renumbered[answered]
 
     def threshold(self, gsd_m: float | None, is_video: bool) -> float:
@@ -204,6 +200,15 @@ def new_card(name: str, classes: list[str], crop: Sequence[str], gsd_m: float | 
         video_min_score=0.25,
         **facts,
     )
+
+
+def class_number(name: str, classes: list[str]) -> int:
+    """Returns a name's place among the classes, whatever its case. A new name is first appended to them."""
+    known = [one.casefold() for one in classes]
+    if name.casefold() in known:
+        return known.index(name.casefold())
+    classes.append(name)
+    return len(known)
 
 
 def tidy_name(name: object) -> str:

@@ -11,7 +11,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from weedscout.geo.grid import Grid
-from weedscout.models.format.card import ModelCard
+from weedscout.models.format.card import ModelCard, class_number
 from weedscout.models.marks.likeness import distance_to_nearest, mean_codes, unlike_from
 from weedscout.models.marks.scorer import Scorer
 from weedscout.models.marks.weed_classifier import LEAST_MARKS, THRESHOLD, WeedClassifier
@@ -200,8 +200,5 @@ def _targets(known: list[str], strokes: Sequence[Correction]) -> tuple[list[str]
     names, targets = list(known), np.full(len(strokes), NOT_WEED)
     for row, stroke in enumerate(strokes):
         if stroke.label == "weed":
-            name, folded = stroke.species or CARD.classes[0], [one.casefold() for one in names]
-            if name.casefold() not in folded:
-                names.append(name)
-            targets[row] = [*folded, name.casefold()].index(name.casefold())
+            targets[row] = class_number(stroke.species or CARD.classes[0], names)
     return names, targets
