@@ -45,7 +45,7 @@ def draw_soil(width_px: int, height_px: int, rng: np.random.Generator) -> np.nda
     shade = 1 - 0.09 * np.cos(np.arange(height_px, dtype=np.float32) * GSD_M / ROW_SPACING_M * 2 * np.pi)[:, None]
     for grain_px, strength in ((2, 0.06), (5, 0.08), (13, 0.06), (70, 0.04)):
         noise = rng.standard_normal((height_px // grain_px + 2, width_px // grain_px + 2), np.float32)
-        layer = cv2.resize(noise, (width_px, height_px), interpolation=cv2.INTER_CUBIC)
+        layer: np.ndarray = cv2.resize(noise, (width_px, height_px), interpolation=cv2.INTER_CUBIC)
         layer *= strength
         shade = np.add(layer, shade, out=layer)
     return cv2.merge([cv2.convertScaleAbs(shade, alpha=float(level)) for level in SOIL_RGB])
