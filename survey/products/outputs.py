@@ -4,6 +4,9 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import shapely
+
 from weedscout.cores import usable_cores
 from weedscout.errors import FieldError, RunError, SettingError
 from weedscout.files import atomic_write
@@ -11,6 +14,7 @@ from weedscout.geo import layers
 from weedscout.geo.density import Density, measure_density
 from weedscout.geo.rows.types import no_lines
 from weedscout.geo.spraying.weed_map import WeedMap
+from weedscout.geo.spraying.zones import Zones
 from weedscout.notices import Code, Notice, notices_json, read_notices
 from weedscout.parallel import threads
 from weedscout.survey.patches.chance_file import write_chances
@@ -86,10 +90,18 @@ def write_into(folder: Path, journal: Journal, mapped: FieldMap, summary: Summar
         except (FieldError, SettingError) as refusal:  # A correction may break a limit in the spray options.
             job, refused = None, Notice(Code.NO_PRESCRIPTION, f"There is no prescription. {refusal}")
             summary |= as_summary([refused, *read_notices(summary)])
+            if isinstance(refusal, FieldError):  # The exclusions cover the whole field, so its only rate is zero.
+                _write_unsprayed(folder / PRESCRIPTION, mapped)
         write_report(folder / REPORT, summary, weed_map, reporting.result(), mapped.options, job)
         for file in writing:
             file.result()
     write_summary(folder, summary)
+
+
+def _write_unsprayed(path: Path, mapped: FieldMap) -> None:
+    parts = shapely.get_parts(mapped.field)
+    lon_lat = shapely.get_parts(mapped.viewpoints.map_frame.shape_to_lon_lat(mapped.field))
+    layers.write_prescription(path, Zones(shapely.orient_polygons(lon_lat), np.zeros(len(parts))), shapely.area(parts))
 
 
 def _write_findings(path: Path, journal: Journal, mapped: FieldMap, weed_map: WeedMap, density: Density) -> ReportData:
