@@ -1,5 +1,7 @@
 """Running a model's graph on the CPU, in OpenVINO."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from queue import LifoQueue
 
 import numpy as np
@@ -56,12 +58,18 @@ class OpenVinoNetwork:
 
     def infer(self, tiles_rgb: np.ndarray) -> list[np.ndarray]:
         """Returns the graph's raw outputs."""
+        with self._outputs(tiles_rgb) as outputs:
+            if self.precision == "int8":  # Then they are the parts of one grid.
+                return [np.concatenate(outputs, axis=1)]
+            return [output.copy() for output in outputs]
+
+    @contextmanager
+    def _outputs(self, tiles_rgb: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields the outputs in OpenVINO's own memory, which is used again once the block has ended."""
         request = self._idle.get()
         try:
             request = request or self._new_request()
-            if self.precision == "int8":
-                return [np.hstack(request.infer(tiles_rgb, share_inputs=True, share_outputs=True).to_tuple())]
-            return list(request.infer(tiles_rgb, share_inputs=True).values())
+            yield request.infer(tiles_rgb, share_inputs=True, share_outputs=True).to_tuple()
         finally:
             self._idle.put(request)
 
@@ -70,7 +78,9 @@ class OpenVinoNetwork:
 
     def __call__(self, tiles_rgb: np.ndarray, min_score: float) -> tuple[Detections, np.ndarray]:
         if self._describes_plants:
-            return batched([find_plants(LeafCells.of(grid, min_score), min_score) for grid in self.infer(tiles_rgb)[0]])
+            with self._outputs(tiles_rgb) as outputs:
+                cells = [LeafCells.of(parts, min_score) for parts in zip(*outputs, strict=True)]
+            return batched([find_plants(of_tile, min_score) for of_tile in cells])
         if self._rows:
             found, tile = batched([self._of_any_size(rgb, min_score) for rgb in tiles_rgb])
         else:

@@ -4,6 +4,7 @@ Each peak of the centre channel is a plant. Every cell with leaves points at the
 peak that agrees with it best. That separates plants that touch. A plant's traits are the mean over its cells.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -35,10 +36,11 @@ class LeafCells:
     values: np.ndarray  # (channels, cells), since NumPy is slow along a short last axis
 
     @classmethod
-    def of(cls, grid: np.ndarray, min_score: float) -> Self:
-        """Picks the needed cells from a grid of (channels, rows, columns)."""
-        place = np.flatnonzero(is_wanted(grid[channels.COVER], grid[channels.CENTRE], min_score))
-        return cls(*np.divmod(place, grid.shape[2]), grid.reshape(len(grid), -1).take(place, axis=1))
+    def of(cls, parts: Sequence[np.ndarray], min_score: float) -> Self:
+        """Picks the needed cells from a grid of (channels, rows, columns), whose channels may come in several parts."""
+        place = np.flatnonzero(is_wanted(parts[0][channels.COVER], parts[0][channels.CENTRE], min_score))
+        values = np.vstack([part.reshape(len(part), -1).take(place, axis=1) for part in parts])
+        return cls(*np.divmod(place, parts[0].shape[2]), values)
 
 
 def is_wanted(cover_logit: Any, centre_logit: Any, min_score: float) -> Any:

@@ -37,7 +37,7 @@ def test_a_perfect_grid_gives_each_of_two_touching_plants_its_own_box_and_traits
     grid[channels.OFFSET.start : channels.LOG_SIZE.stop, wanted.cell] = wanted.cell_box.T
     grid[[[channels.CROP_SPECIES], [channels.LIKE_SOWN]], wanted.cell] = np.where(wanted.cell_plant, -4, 4)
 
-    found = find_plants(LeafCells.of(grid.reshape(-1, 32, 32), 0.3), 0.3)
+    found = find_plants(LeafCells.of([grid.reshape(-1, 32, 32)], 0.3), 0.3)
     found = found[np.argsort(found.class_id)]
     true_xyxy = np.array(
         [[x[plant == n].min(), y[plant == n].min(), x[plant == n].max() + 1, y[plant == n].max() + 1] for n in (1, 2)]
