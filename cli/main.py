@@ -22,6 +22,7 @@ def _tune_process() -> None:
     for library in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(library, "1")  # Our threads fill the cores, so theirs would only compete.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would look through every installed package.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # OpenVINO's converter is not needed.
     if not sys.warnoptions:  # Other libraries' warnings are hidden, since weedscout gives its own.
         warnings.filterwarnings("ignore", module=r"(?!weedscout)")
     gc.set_threshold(50_000)  # Importing creates many objects but no garbage, so collect less often.

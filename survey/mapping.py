@@ -21,6 +21,7 @@ from weedscout.survey.frames.flight import Flight, assemble
 from weedscout.survey.frames.neighbours import Neighbours
 from weedscout.survey.live.superseding import keep_if_of_another_day, not_flown_again
 from weedscout.survey.options.remembering import MapJob
+from weedscout.survey.products.placing import place
 from weedscout.survey.store.folder import FRAMES, REPAIRED, lock_run_folder
 from weedscout.survey.store.journal import Journal
 from weedscout.survey.store.recordings import earlier_recordings
@@ -74,7 +75,7 @@ def survey(
             job = replace(job, spraying=job.spraying.changed(part["spraying"]))
             journal.note({"areas": {"setback_m": job.spraying.setback_m or 0}})
         loading = background.submit(workers.detector, job.options.model, job.options.device)
-        # The later stages are imported while the card's first frame is decoded, which leaves a core idle.
+        # The later stages are imported meanwhile, so that the frames need not wait for them.
         background.submit(import_module, "weedscout.survey.products.finishing")
         card = card or open_card(inputs, job.options.input_overrides(), out / REPAIRED)
         recordings = _of_part(card, part, inputs) if part else usable_recordings(card, inputs)
@@ -87,10 +88,10 @@ def survey(
         if part and part["neighbours"]:
             runs = [out.with_name(name) for name in part["neighbours"]]
             executor.neighbours = Neighbours.of(flight, shapely.from_wkb(part["neighbours_wkb"]), runs)
-        from weedscout.survey.products.finishing import finish, place
+        solution, manifest = place(executor, job)
+        from weedscout.survey.products.finishing import finish
         from weedscout.survey.run import Run
 
-        solution, manifest = place(executor, job)
         finish(out, executor, solution, manifest | {"passed_over": card.passed_over, "synthetic": is_synthetic}, job)
     return Run(out)
 

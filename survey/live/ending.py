@@ -12,7 +12,8 @@ from weedscout.survey.frames.executor import FrameExecutor
 from weedscout.survey.frames.flight import assemble
 from weedscout.survey.frames.stream_segments import StreamSegment, live_recordings
 from weedscout.survey.options.remembering import MapJob
-from weedscout.survey.products.finishing import finish, place
+from weedscout.survey.products.finishing import finish
+from weedscout.survey.products.placing import place
 from weedscout.survey.store.folder import FRAMES
 from weedscout.survey.store.journal import Journal, PoseSolution
 from weedscout.survey.store.manifest import FeedFigures, RecordingEntry
