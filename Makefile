@@ -12,7 +12,7 @@ demo: .venv/base
 
 test: .venv/dev
 	$(BIN)/python -m compileall -q cli configs geo models ray_app stream survey web weedscout
-	$(BIN)/pytest -n 4 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 quick: .venv/dev
 	$(BIN)/pytest $(wildcard $(patsubst %,tests/*/test_%.py,areas camera delay docs report telemetry tiling))

@@ -23,12 +23,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# A worker for each group. Those that wait for feeds, servers or the browser go first, and the other two give way.
-# Feeds fall behind while Ray starts, so whatever starts Ray takes turns with them.
-WAITING = {
-    **dict.fromkeys(["cluster", "live", "offline", "server"], "feeds and Ray"),
-    **dict.fromkeys(["check_page", "marks_page", "page", "planning_routes", "workspace"], "pages"),
-}
+# A worker for each group. The tests that wait for feeds, servers or the browser go first, and the other two give way.
+# Feeds fall behind while Ray or a browser works beside them, so all of these take turns.
+WAITING = dict.fromkeys(
+    ["check_page", "cluster", "live", "marks_page", "offline", "page", "planning_routes", "server", "workspace"],
+    "real time",
+)
 LOWEST_PRIORITY = 19
 
 

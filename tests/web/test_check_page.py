@@ -124,6 +124,17 @@ def test_keys_alone_answer_add_and_put_the_rows_right(viewing, own_run, open_pag
     assert own_run.plants.query("checked").species.tolist() == ["<b>dock</b>"] * 2
 
 
+def test_on_a_low_screen_an_answer_goes_only_to_the_similar_plants_in_view(viewing, open_page):
+    with viewing() as (_, url):
+        page = open_check(open_page(url, viewport={"width": 1366, "height": 680}))
+        hidden_from_px = page.locator("#answers").bounding_box()["y"]
+        boxes = [tile.bounding_box() for tile in page.locator("#sheet button").all()]
+        in_view = sum(box["y"] + 0.6 * box["height"] <= hidden_from_px for box in boxes)
+        assert in_view < len(boxes)
+        press(page, "w")
+        expect_answered(page, 1 + in_view)
+
+
 def test_the_tally_counts_plants_and_the_questions_outlive_the_server(viewing, own_run, open_page):
     with viewing() as (_, url):
         press(page := open_check(open_page(url)), "l")
@@ -138,7 +149,7 @@ def test_the_tally_counts_plants_and_the_questions_outlive_the_server(viewing, o
         page.mouse.dblclick(*pixel_of(page, *shapely.get_coordinates(own_run.density.union_all().centroid)[0]))
         expect_answered(page, 2)
         press(page, "a")
-        assert len(weedscout.Review(own_run).corrections()) == 3
+    assert len(weedscout.Review(own_run).corrections()) == 3
 
     for key in "sss":
         page.keyboard.press(key)
