@@ -24,7 +24,7 @@ def repeated_flight(flight: Path, folder: Path, copies: int) -> Path:
     for copy in range(copies):
         if not (video := folder / f"{copy}.mp4").exists():
             os.link(flight / "card/flight.mp4", video)
-        moved = re.sub(r"(?<=longitude: )[\d.]+", lambda lon, c=copy: f"{float(lon[0]) + c * STEP_DEG:.6f}", subtitles)
+        moved = re.sub(r"(?<=longitude: )[-\d.]+", lambda lon, c=copy: f"{float(lon[0]) + c * STEP_DEG:.6f}", subtitles)
         video.with_suffix(".SRT").write_text(moved)
     return folder
 
