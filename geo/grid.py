@@ -1,11 +1,16 @@
 """Square cells over a field. Row 0 is the northern one, as in a raster."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import shapely
 from rasterio import Affine, features
+from rasterio.errors import NotGeoreferencedWarning
+
+# rasterio hides this warning about its own scratch raster, but in a way that fails when two threads rasterise at once.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio.features")
 
 BLOCK_CELLS = 32
 
