@@ -63,7 +63,7 @@ def main() -> None:
     reference = Reference(parser)
     args, out = reference.args, reference.work / "serial-share"
     card = args.card or repeated_flight(reference.flight("rtk", []), reference.work / f"rtk-{args.copies}", args.copies)
-    boundary = ["--boundary", card.with_name("boundary.geojson")] * bool(args.card)
+    boundary = ["--boundary", card.with_name("boundary.geojson")] if args.card else []
     shutil.rmtree(out, ignore_errors=True)
     (stacks := out.with_suffix(".txt")).unlink(missing_ok=True)
     all_s, alone_s = watch(map_command(card, out, "--gnss", "rtk", *boundary), stacks)
