@@ -14,6 +14,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import av
+import numpy as np
 
 from weedscout.errors import ImageryError
 from weedscout.files import atomic_write
@@ -24,6 +25,7 @@ START_CODE = b"\0\0\0\1"
 CONVINCING_BYTES = 512  # a shorter unit, alone among other data, is taken to be a chance match
 TICKS_PER_S = 90_000
 PROBE_PICTURES = 4
+TRIAL_BYTES = 16  # more than a decoder reads ahead
 NOTE_BYTES = 1 << 16
 PROBE_BYTES = 1 << 26
 _NEVER_IN_A_UNIT = b"\0\0\0", b"\0\0\1", b"\0\0\2"
@@ -89,15 +91,45 @@ def repair(path: Path, out: Path, frames_per_s: float | None, siblings: Sequence
 
 def _decoder_for(syntax: _Syntax, pictures: Iterator[tuple[bytes, bool]]) -> av.VideoCodecContext | None:
     """Returns a decoder that has read the first pictures without fault, or None if the parameter sets do not fit."""
+    decoder, first = _new_decoder(syntax), [picture for picture, _ in islice(pictures, PROBE_PICTURES)]
+    if first and _decoded(decoder, first) and _fits_exactly(syntax, first[0]):
+        return decoder
+    return None
+
+
+def _fits_exactly(syntax: _Syntax, picture: bytes) -> bool:
+    """Returns whether the picture's bytes end just where its pixels do.
+
+    A decoder that has the parameter sets of another picture size often reports no fault, and shows scrambled ground.
+    """
+
+    def pixels(content: bytes) -> np.ndarray:
+        frames = _decoded(_new_decoder(syntax), [content])
+        return frames[0].to_ndarray(format="yuv444p") if frames else np.zeros((3, 1, 1), np.uint8)
+
+    whole = pixels(picture)
+    if not whole[1:, -1, -1].any():
+        return False  # The bytes ended first. The last corner was never written, and has a colour that no camera gives.
+    if np.array_equal(pixels(picture[: -max(len(picture) // 100, TRIAL_BYTES)]), whole):
+        return False  # The pixels ended first.
+    # HEVC's decoder also reads on past the last byte without a word. What it finds there then changes the pixels.
+    return syntax.name != "hevc" or np.array_equal(pixels(picture + b"\x5a" * TRIAL_BYTES), whole)
+
+
+def _new_decoder(syntax: _Syntax) -> av.VideoCodecContext:
     decoder = av.CodecContext.create(syntax.name, "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.options, decoder.thread_count = {"err_detect": "explode", "max_pixels": str(2 * MAX_PIXELS)}, 1
-    packets = [av.Packet(picture) for picture, _ in islice(pictures, PROBE_PICTURES)]
+    return decoder
+
+
+def _decoded(decoder: av.VideoCodecContext, pictures: list[bytes]) -> list[av.VideoFrame]:
+    """Returns a frame for each picture, or no frames if the decoder finds any fault."""
     with suppress(av.FFmpegError):
-        frames = [frame for packet in [*packets, None] for frame in decoder.decode(packet)]
-        if frames and len(frames) == len(packets) and not any(frame.is_corrupt for frame in frames):
-            return decoder
-    return None
+        frames = [frame for packet in [*map(av.Packet, pictures), None] for frame in decoder.decode(packet)]
+        if len(frames) == len(pictures) and not any(frame.is_corrupt for frame in frames):
+            return frames
+    return []
 
 
 def _pictures(data: mmap.mmap, syntax: _Syntax, parameter_sets: bytes, stop: int) -> Iterator[tuple[bytes, bool]]:

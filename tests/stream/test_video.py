@@ -107,6 +107,33 @@ def test_a_video_without_its_index_is_rebuilt(kind, lender, tmp_path):
     assert [number_shown(p.rgb) for p in read(video, [0, 23, 40, last]).values()] == [0, 23, 40, last]
 
 
+def film_rough_ground(path, codec, size, frames):
+    """Cameras do not code each row apart (wpp), which would give the picture's size away."""
+    rng = np.random.default_rng(0)
+    with av.open(str(path), "w") as container:
+        options = {"preset": "superfast", "x265-params": "wpp=0:bframes=0:log-level=error"}
+        stream = container.add_stream(codec, 30, options=options if codec == "libx265" else {"bf": "0"})
+        stream.codec_context.width, stream.codec_context.height = size
+        for _ in range(frames):
+            rgb = rng.integers(60, 160, (size[1] // 4, size[0] // 4, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_a_sibling_of_another_size_never_lends_its_parameter_sets(codec, tmp_path):
+    sizes = (256, 128), (256, 192), (320, 128), (384, 256)
+    siblings = {size: film_rough_ground(tmp_path / f"{size}.mp4", codec, size, 2) for size in sizes}
+    for size in sizes:
+        path = cut(film_rough_ground(tmp_path / "video.mp4", codec, size, 8), 0.8)
+        others = [siblings[other] for other in sizes if other != size]
+        with pytest.raises(ImageryError, match="same camera settings"):
+            repair(path, tmp_path / "repaired.mp4", None, others)
+        repair(path, tmp_path / "repaired.mp4", None, [*others, siblings[size]])
+        assert Video(tmp_path / "repaired.mp4").size_px == size
+
+
 @pytest.mark.parametrize("extra", ["", ":ref=3:cabac=0:subme=7:chroma-qp-offset=3", ":bitrate=3000:weightp=2"])
 def test_a_video_from_x264_is_rebuilt_from_its_own_note_to_the_same_pixels(extra, tmp_path):
     path = write(tmp_path / "video.mp4", frames=34, size=(1280, 720), extra=extra)
