@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -19,9 +19,20 @@ from weedscout.models.datasets.labels import (
 SAME_EXTENT_PX = 2
 
 
+class _Annotation(TypedDict, total=False):
+    """The keys that are read. Their values have not been checked."""
+
+    image_id: object
+    category_id: object
+    bbox: list[float]
+    segmentation: object  # a list of polygons, or a mask
+    iscrowd: int
+    attributes: dict[str, object]
+
+
 def read_coco(file: Path, content: dict[str, Any], folder: Folder, problems: LabelProblems) -> list[Labels]:
     names = {category["id"]: category["name"] for category in content["categories"]}
-    plants_of: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+    plants_of: dict[Any, list[_Annotation]] = defaultdict(list)
     for plant in content["annotations"]:
         of_image = plants_of[plant["image_id"]]  # also for a crowd, so that its image is checked below
         if not _is_crowd(plant):
@@ -54,7 +65,7 @@ def read_coco(file: Path, content: dict[str, Any], folder: Folder, problems: Lab
     return found
 
 
-def _is_crowd(plant: dict[str, Any]) -> bool:
+def _is_crowd(plant: _Annotation) -> bool:
     """Returns whether an annotation is a crowd, and not a single plant.
 
     CVAT sets `iscrowd` on every mask, though each is one plant. Its masks are recognised by their `attributes`.
@@ -63,12 +74,12 @@ def _is_crowd(plant: dict[str, Any]) -> bool:
     return bool(plant.get("iscrowd")) and not is_cvat_mask
 
 
-def _polygons(plant: dict[str, Any]) -> list[np.ndarray]:
+def _polygons(plant: _Annotation) -> list[np.ndarray]:
     parts = plant.get("segmentation")
     return [points(part) for part in parts] if isinstance(parts, list) and any(parts) else []
 
 
-def _outline(plant: dict[str, Any]) -> np.ndarray:
+def _outline(plant: _Annotation) -> np.ndarray:
     """Returns a plant's outline. Its box sets the extent, and its polygons set the shape if they fit the box."""
     shape = polygon_outline(np.vstack(parts)) if (parts := _polygons(plant)) else None
     if shape is not None and not plant.get("bbox"):

@@ -12,6 +12,8 @@ from weedscout.survey.options.wording import OptionError
 
 OFF = "none"  # Giving this as an option's value restores its default.
 
+type UncheckedOptions = dict[str, Any]  # by name, as a caller or a JSON request gave them
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -100,7 +102,7 @@ class Options(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_units(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def _read_units(cls, given: UncheckedOptions) -> UncheckedOptions:
         values = {name: value for name, value in given.items() if value is not None and not _is_off(value)}
         if values.get("units", "metric") not in SYSTEMS:
             raise SettingError(f"--units is {values['units']!r}; it must be metric or us.")
@@ -115,7 +117,7 @@ class Options(BaseModel):
         return cls._read_others(values, units)
 
     @classmethod
-    def _read_others(cls, values: dict[str, Any], units: str) -> dict[str, Any]:
+    def _read_others(cls, values: UncheckedOptions, units: str) -> UncheckedOptions:
         """Reads the options that are not plain quantities. Subclasses override it."""
         return values
 

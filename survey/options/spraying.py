@@ -24,7 +24,7 @@ from weedscout.geo.units import (
     SIZE,
     Measure,
 )
-from weedscout.survey.options.base import Options, Quantity, listed
+from weedscout.survey.options.base import Options, Quantity, UncheckedOptions, listed
 from weedscout.survey.options.wording import OptionError
 from weedscout.survey.store.settings import MapSettings, SpraySettings
 
@@ -56,7 +56,7 @@ class SprayBasics(Options):
     sprayer_profile: dict[str, Any] = Field(default={})  # read from `sprayer`, so that a run outlives that file
 
     @classmethod
-    def _read_others(cls, values: dict[str, Any], units: str) -> dict[str, Any]:
+    def _read_others(cls, values: UncheckedOptions, units: str) -> UncheckedOptions:
         if values.get("sprayer_profile"):
             return values | {"sprayer_profile": asdict(Sprayer(**values["sprayer_profile"]))}
         sprayer = Path(name := values.get("sprayer", "default"))
@@ -159,7 +159,7 @@ class SprayOptions(SprayBasics):
         yield from (("--species", DENSITY, limit) for limit in limits if limit)
 
     @classmethod
-    def _read_others(cls, values: dict[str, Any], units: str) -> dict[str, Any]:
+    def _read_others(cls, values: UncheckedOptions, units: str) -> UncheckedOptions:
         values = super()._read_others(values, units)
         if len(shift_m := values.get("shift_m", (0, 0))) != 2 or math.hypot(*shift_m) > MAX_SHIFT_M:
             most = f"together at most {LENGTH.text(MAX_SHIFT_M, units)}"
