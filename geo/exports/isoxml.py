@@ -137,6 +137,8 @@ def _boundary(grid: Prescription, max_points: int) -> np.ndarray:
             if slack_m < SLACKS_M[-1] and shapely.get_num_coordinates(inner) > 2 * MAX_POINTS:
                 continue  # Shrinking a ragged outline takes seconds, and would leave too many points.
             inner = inner.buffer(-1.1 * slack_m, join_style="mitre")
+            if not inner.within(grid.allowed):  # Where a ring begins, GEOS may stray by up to twice the tolerance.
+                inner = inner.intersection(grid.allowed)
         outlines = lon_lat_polygons(grid.lattice, inner)
         if shapely.get_num_coordinates(outlines).sum() <= max_points:
             return outlines

@@ -6,7 +6,7 @@ GDAL makes the empty file, so the schema, the metadata and the triggers are its 
 import io
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,18 +52,19 @@ def write_points(path: Path, lon_lat: np.ndarray, columns: Callable[[slice], dic
 
 def _empty_file(layer: str, lon_lat: np.ndarray, columns: dict[str, np.ndarray]) -> tuple[bytes, dict[str, int]]:
     """Returns a GeoPackage that lacks only its rows, and the root page of each of its tables."""
-    pyogrio.raw.write(
-        buffer := io.BytesIO(),
-        np.empty(0, object),
-        [column.astype(object) if column.dtype.kind == "S" else column for column in columns.values()],
-        list(columns),
-        layer=layer,
-        driver="GPKG",
-        geometry_type="Point",
-        crs="EPSG:4326",
-        # The older version opens without a warning in the GDAL that long-term QGIS releases carry.
-        dataset_options={"VERSION": "1.2"},
-    )
+    with _usual_pages():
+        pyogrio.raw.write(
+            buffer := io.BytesIO(),
+            np.empty(0, object),
+            [column.astype(object) if column.dtype.kind == "S" else column for column in columns.values()],
+            list(columns),
+            layer=layer,
+            driver="GPKG",
+            geometry_type="Point",
+            crs="EPSG:4326",
+            # The older version opens without a warning in the GDAL that long-term QGIS releases carry.
+            dataset_options={"VERSION": "1.2"},
+        )
     with closing(sqlite3.connect(":memory:", autocommit=True)) as database:
         database.deserialize(buffer.getvalue())
         if count := len(lon_lat):
@@ -73,6 +74,19 @@ def _empty_file(layer: str, lon_lat: np.ndarray, columns: dict[str, np.ndarray])
             database.execute("DELETE FROM sqlite_sequence")
             database.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (layer, count))
         return database.serialize(), dict(database.execute("SELECT name, rootpage FROM sqlite_master"))
+
+
+@contextmanager
+def _usual_pages() -> Iterator[None]:
+    """Sets aside the user's SQLite settings for GDAL, since `PageWriter` cannot extend every layout of file."""
+    if not (theirs := pyogrio.get_gdal_config_option("OGR_SQLITE_PRAGMA")):
+        yield
+        return
+    pyogrio.set_gdal_config_options({"OGR_SQLITE_PRAGMA": "page_size=4096"})
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options({"OGR_SQLITE_PRAGMA": theirs})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
