@@ -3,20 +3,20 @@
 Work is cut up in the same way whatever the number of cores, so that every machine gets the same result.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from weedscout.cores import usable_cores
 
-BLOCK_ROWS = (
-    32_768  # A block's columns stay in the processor's cache, and each call on one outlasts a change of thread.
-)
+# A block's columns stay in the processor's cache, and each call on one outlasts a change of thread.
+BLOCK_ROWS = 32_768
 
 
 def blocks(count: int, size: int = BLOCK_ROWS) -> list[slice]:
@@ -65,13 +65,30 @@ def threads(count: int) -> Iterator[ThreadPoolExecutor]:
             pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keeps the linear algebra library from using its own threads, which on small matrices only spin."""
-    with _libraries().limit(limits=1, user_api="blas"):
-        yield
+class _BlasLimit:
+    """The limit is the whole process's. So the first thread that needs it sets it, and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.RLock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps the linear algebra library from using its own threads, which on small matrices only spin."""
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(self._libraries.limit(limits=1, user_api="blas"))
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.close()
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
+one_blas_thread = _BlasLimit().held

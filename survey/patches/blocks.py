@@ -9,6 +9,7 @@ import shapely
 from scipy.sparse import csc_array
 
 from weedscout.geo.grid import Grid
+from weedscout.geo.points import are_inside
 from weedscout.models.patches.card import CELLS
 from weedscout.models.patches.marks import spread_evenly
 from weedscout.models.patches.projection import CODE_BYTES
@@ -72,7 +73,7 @@ class Sample:
 
     @classmethod
     def of(cls, cells: Cells, blocks: Blocks, field: shapely.Geometry) -> Self:
-        chosen = spread_evenly(np.flatnonzero(shapely.contains_xy(field, *blocks.xy_m.T)), SAMPLE_BLOCKS)
+        chosen = spread_evenly(np.flatnonzero(are_inside(field, blocks.xy_m)), SAMPLE_BLOCKS)
         window_at, is_in_disc, parts = np.full_like(blocks.number, NO_BLOCK), disc(cells.radius_px), []
         window_at[blocks.grid.cells_of(blocks.xy_m[chosen])] = np.arange(len(chosen))
         for cell, block, pixel in _cells_by_block(cells):

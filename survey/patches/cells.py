@@ -61,7 +61,9 @@ class Cells:
         blocks = Grid.over(extent, side_px * pixel_m)
         grid = replace(blocks, cell_m=pixel_m, shape=(blocks.shape[0] * side_px, blocks.shape[1] * side_px))
 
-        codes, pixel = np.empty((ends[-1], CELLS, CODE_BYTES), np.int8), np.empty((ends[-1], CELLS), np.int32)
+        # At the finest resolution, 32 bits number the pixels of only 168 ha, and the grid is a box around the field.
+        pixel = np.empty((ends[-1], CELLS), np.int32 if math.prod(grid.shape) < 2**31 else np.int64)
+        codes = np.empty((ends[-1], CELLS, CODE_BYTES), np.int8)
         for source, outline, tiles in zip(sources, views.outlines, map(slice, ends, ends[1:]), strict=False):
             codes[tiles] = journal.tile_codes(*source).reshape(-1, CELLS, CODE_BYTES)
             pixel[tiles] = _pixels(corners_m[tiles], outline, grid)

@@ -175,5 +175,5 @@ def _opened(path: Path) -> Iterator[tuple[Mapping[str, np.ndarray], dict[str, An
     try:
         with path.open("rb") as content, np.load(content) as file:
             yield file, json.loads(file["about"].tobytes())
-    except (EOFError, KeyError, ValueError, zipfile.BadZipFile) as error:
+    except (EOFError, KeyError, NotImplementedError, ValueError, zipfile.BadZipFile) as error:
         raise RunError(f"{path}: is damaged. Delete it, and it will be written again from the journal.") from error

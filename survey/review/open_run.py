@@ -13,6 +13,7 @@ from weedscout.survey.products.taught_field import TaughtField
 from weedscout.survey.review.snapshot import Snapshot
 from weedscout.survey.run import Run, aligned_state, needs_writing
 from weedscout.survey.store.corrections import Correction, read_corrections
+from weedscout.survey.store.database import database_errors
 from weedscout.survey.store.journal import Journal, open_journal
 from weedscout.survey.store.state import JournalState
 
@@ -42,7 +43,8 @@ class OpenRun:
         _ = self.snapshot  # Loading it later would take the locks in the wrong order.
         with self._journal_lock:
             if self._lent:
-                yield self._lent
+                with database_errors(self.run.folder):
+                    yield self._lent
             else:
                 with open_journal(self.run.folder, write=write) as journal:
                     yield journal
@@ -65,10 +67,9 @@ class OpenRun:
         """Brings the run's files up to date with the corrections that were made before this call."""
         with self._files_lock:
             with self._journal_lock, open_journal(self.run.folder) as journal:
-                state = JournalState.read(journal)
                 is_current = not needs_writing(journal)
                 if is_current and (self._snapshot is None or self._snapshot.is_old):
-                    self._snapshot = Snapshot(journal, state, self._taught)
+                    self._snapshot = Snapshot(journal, self._taught)
             if not is_current:
                 self._write_files()
         return self.run
@@ -91,7 +92,7 @@ class OpenRun:
             table = earlier.table if earlier and earlier.table.source else stored_table(journal.folder)
             mapped = read_field_map(journal, state, table, earlier)
             write_outputs(journal, mapped, state.revision, is_correction=True)
-            snapshot = Snapshot(journal, state, mapped.taught)
+            snapshot = Snapshot(journal, mapped.taught, state)
             with self._journal_lock:
                 self._snapshot = snapshot
                 self._learn_answers(journal)  # Those that came meanwhile must not vanish from the page.

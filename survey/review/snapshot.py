@@ -30,16 +30,20 @@ BLOCK_ROWS = 256
 
 
 class Snapshot:
-    def __init__(self, journal: Journal, state: JournalState, earlier: TaughtField | None) -> None:
-        """Loads the run's files, which were made from `state`. `earlier` is used again as far as it still holds."""
+    def __init__(self, journal: Journal, earlier: TaughtField | None, state: JournalState | None = None) -> None:
+        """Loads the run's files. `earlier` is used again as far as it still holds.
+
+        A caller that has just written the files passes the `state` that they were made from.
+        """
         self.folder = folder = journal.folder
+        # The time is noted first, so that the snapshot is old if another program changes the run while it is read.
         self._written_ns, self.summary = self._changed_at_ns(), read_summary(folder)
+        state = state or JournalState.read(journal)
         self.manifest, self.viewpoints, self._described = state.manifest, state.viewpoints, None
         self.weed_map, self.report_data = read_findings(folder / FINDINGS)
         table = earlier.table if earlier and earlier.table.source == table_source(state) else read_plant_table(folder)
         if table.card.describes_cells:
             self._described = DescribedField.read(journal, self.viewpoints, self.manifest, self.weed_map.field)
-        shapely.prepare(self.weed_map.field)
         self.stamp = str(self._written_ns)  # It changes whenever the plants or the files do.
         self.options = SprayOptions.of_run(self.manifest["settings"])
         self.units = str(self.options.units)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from weedscout.errors import BusyError, RunError
@@ -41,13 +41,10 @@ COMMIT;
 
 @contextmanager
 def connect(folder: Path, write: bool) -> Iterator[sqlite3.Connection]:
-    """Opens the database, and turns its errors into ones that name the cause."""
     path = folder / FILE_NAME
     if not write and not path.is_file():
         raise RunError(f"{folder}: is not a weedscout run; it has no {FILE_NAME}.")
-    database = None
-    try:
-        database = sqlite3.connect(path, timeout=0.5, check_same_thread=False)
+    with database_errors(folder), closing(sqlite3.connect(path, timeout=0.5, check_same_thread=False)) as database:
         if write:
             database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
             if not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
@@ -65,12 +62,16 @@ def connect(folder: Path, write: bool) -> Iterator[sqlite3.Connection]:
         if write:
             database.executescript(_PATCH_TABLES)
         yield database
+
+
+@contextmanager
+def database_errors(folder: Path) -> Iterator[None]:
+    """Turns SQLite's errors into ones that name the cause."""
+    try:
+        yield
     except sqlite3.DatabaseError as error:
         if (code := getattr(error, "sqlite_errorcode", None)) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
             raise disk_full(folder) from error
         if code == sqlite3.SQLITE_BUSY:
             raise BusyError(f"{folder}: another weedscout is working on this run. Wait for it to end.") from error
-        raise RunError(f"{path}: cannot be used ({error}).") from error
-    finally:
-        if database:
-            database.close()
+        raise RunError(f"{folder / FILE_NAME}: cannot be used ({error}).") from error
