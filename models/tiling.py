@@ -13,7 +13,6 @@ OVERLAP_PX = 64
 # which would make one tile's crop seem unlike another's.
 BLOCK_PX = 16
 PADDING_LEVEL = 114  # the grey that YOLO pads with
-AREA_BELOW_SCALE = 0.6  # an image that is reduced further is averaged, and not sampled
 
 
 def plan_tiles(

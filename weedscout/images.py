@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from weedscout.errors import ImageryError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+AREA_BELOW_SCALE = 0.6  # an image that is reduced further is averaged, and not sampled
 _FORMATS = "JPEG", "PNG", "TIFF", "BMP", "WEBP"  # Pillow runs other programs for some of the rest
 _DAMAGED = OSError, ValueError, TypeError, SyntaxError, LookupError, OverflowError, EOFError, struct.error  # Pillow's
 # Pillow warns of images above half its size limit, and medium-format cameras make those.
@@ -47,18 +48,23 @@ class Pyramid:
         self._levels = [pixels]
 
     def reduced(self, factor: int) -> np.ndarray:
-        """Returns the means of squares of `factor` pixels. Those that the right or bottom edge cuts may be left out."""
+        """Returns a pixel for each square of `factor` pixels. Squares that an edge cuts may be left out."""
         factor = min(factor, *self.size_px)
         halvings = factor.bit_length() - 1
         while len(self._levels) <= halvings:
             height, width = np.array(self._levels[-1].shape[:2]) // 2 * 2
-            self._levels.append(_averaged(self._levels[-1][:height, :width], 0.5))
+            self._levels.append(_scaled(self._levels[-1][:height, :width], 0.5))
         level = self._levels[halvings]
-        return level if factor == 2**halvings else _averaged(level, 2**halvings / factor)
+        return level if factor == 2**halvings else _scaled(level, 2**halvings / factor)
 
 
-def _averaged(pixels: np.ndarray, scale: float) -> np.ndarray:
-    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+def _scaled(pixels: np.ndarray, scale: float) -> np.ndarray:
+    return cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=interpolation_for(scale))
+
+
+def interpolation_for(scale: float) -> int:
+    """Returns how OpenCV should resize by this scale. Sampling is five times as fast, and suits a small change."""
+    return cv2.INTER_AREA if scale < AREA_BELOW_SCALE else cv2.INTER_LINEAR
 
 
 @contextmanager

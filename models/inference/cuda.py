@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import batched_nms
 
-from weedscout.images import Yuv420
+from weedscout.images import AREA_BELOW_SCALE, Yuv420
 from weedscout.models.architectures.network import TorchNetwork, as_input
 from weedscout.models.architectures.plant_net import PlantNet
 from weedscout.models.architectures.scout_loss import cell_boxes
@@ -24,7 +24,7 @@ from weedscout.models.merging import SAME_PLANT_IOU
 from weedscout.models.plant_channels import CENTRE, COVER
 from weedscout.models.runtime.instances import LeafCells, find_plants, is_wanted
 from weedscout.models.runtime.sliced_inference import batched
-from weedscout.models.tiling import AREA_BELOW_SCALE, PADDING_LEVEL
+from weedscout.models.tiling import PADDING_LEVEL
 
 WORKERS = 3  # one uploads while another computes and a third reads its boxes back
 BATCH_PX = 16 << 20

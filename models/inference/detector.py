@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from weedscout.errors import ModelError, SettingError
-from weedscout.images import Yuv420
+from weedscout.images import Yuv420, interpolation_for
 from weedscout.models.boxes import area
 from weedscout.models.detections import Detections
 from weedscout.models.format.card import USUAL_GSD_M, ModelCard
@@ -19,7 +19,7 @@ from weedscout.models.patches.weights import SHA256, read_weights
 from weedscout.models.runtime import green
 from weedscout.models.runtime.cpu import OpenVinoNetwork
 from weedscout.models.runtime.sliced_inference import BATCH_PX, FrameNetwork, Network, merged, search
-from weedscout.models.tiling import AREA_BELOW_SCALE, TILE_PX, plan_tiles
+from weedscout.models.tiling import TILE_PX, plan_tiles
 from weedscout.models.traits import Traits
 from weedscout.models.vegetation import CANOPY_SQUARE_M, Backstop, green_outside
 
@@ -150,8 +150,7 @@ def at_model_scale(rgb: np.ndarray, card: ModelCard, gsd_m: float | None) -> np.
 
 
 def resized(rgb: np.ndarray, scale: float) -> np.ndarray:
-    interpolation = cv2.INTER_AREA if scale < AREA_BELOW_SCALE else cv2.INTER_LINEAR
-    return rgb if scale == 1 else cv2.resize(rgb, _size_px(rgb, scale), interpolation=interpolation)
+    return rgb if scale == 1 else cv2.resize(rgb, _size_px(rgb, scale), interpolation=interpolation_for(scale))
 
 
 def _resampling(card: ModelCard, gsd_m: float | None) -> float:
