@@ -29,8 +29,9 @@ class Vantages:
 
     def coarseness(self, view: np.ndarray | int, x_m: np.ndarray, y_m: np.ndarray) -> np.ndarray:
         """Returns the size of a pixel of each view at each point."""
-        east_m, north_m, clearance_m = x_m - self.position_m[view, 0], y_m - self.position_m[view, 1], self.clearance_m
-        return (east_m**2 + north_m**2 + clearance_m[view] ** 2) * (self.pixel_per_m[view] / clearance_m[view])
+        east_m, north_m = x_m - self.position_m[view, 0], y_m - self.position_m[view, 1]
+        clearance_m = self.clearance_m[view]
+        return (east_m**2 + north_m**2 + clearance_m**2) * (self.pixel_per_m[view] / clearance_m)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,6 +90,7 @@ def _owners(vantages: Vantages, sightings: Sightings) -> np.ndarray:
 
 
 def _are_chosen(vantages: Vantages, sightings: Sightings, owner: np.ndarray, same_plant_share: float) -> np.ndarray:
+    """Marks each plant's best sighting. One that no other view confirms counts only on its own view's ground."""
     a, b = _duplicate_pairs(sightings, owner)
     count, plant = connected_components(coo_array((np.ones(len(a)), (a, b)), (len(owner),) * 2), directed=False)
     (x_m, y_m), view, is_weed = sightings.xy_m.T, sightings.view, sightings.is_weed
@@ -97,6 +99,7 @@ def _are_chosen(vantages: Vantages, sightings: Sightings, owner: np.ndarray, sam
     is_chosen = np.zeros(len(owner), bool)
     is_chosen[best] = (np.bincount(plant) > 1) | (owner[best] == view[best])
 
+    # A weed that was paired with a crop plant stays too, unless the two are in the same place.
     hidden = np.flatnonzero(is_weed & ~is_weed[best[plant]])
     crop = best[plant[hidden]]
     from_crop_m = np.hypot(x_m[hidden] - x_m[crop], y_m[hidden] - y_m[crop])
@@ -118,7 +121,9 @@ def _duplicate_pairs(sightings: Sightings, owner: np.ndarray) -> tuple[np.ndarra
     view_a, view_b, owner_a, owner_b = view[a], view[b], owner[a], owner[b]
     is_owned = (owner_a == view_a) | (owner_a == view_b) | (owner_b == view_a) | (owner_b == view_b)
     pairs = np.flatnonzero(is_owned & (view_a != view_b))
-    a, b, apart_m, votes = a[pairs], b[pairs], apart_m[pairs], np.zeros(len(pairs), np.int8)
+    a, b, apart_m = a[pairs], b[pairs], apart_m[pairs]
+    # In each other view, a sighting votes for its nearest pair.
+    votes = np.zeros(len(pairs), np.int8)
     for one, other in (a, b), (b, a):
         keys, group = np.unique(one << 32 | view[other], return_inverse=True)
         votes[_first_least(group, apart_m, len(keys))] += 1

@@ -1,6 +1,7 @@
 """Testing millions of points against areas, and projecting them.
 
-A prepared shape builds its index as it is used, so threads cannot share one. These functions prepare their own copies.
+A prepared shape builds its index as it is used, and the process crashes if two threads do that at once. Beware that
+`shapely.contains_xy` prepares any shape that it is given. These functions prepare their own copies.
 """
 
 import cv2
@@ -14,14 +15,15 @@ from weedscout.geo.shapes import distance_outside_m
 from weedscout.parallel import by_blocks
 
 MANY_POINTS, RASTER_CELLS = 200_000, 1000
-NEAR_OUTLINE = 2
+NEAR_OUTLINE = 2  # added to a cell's value, which is otherwise 1 inside the area and 0 outside
 
 
 def distances_outside_m(area: shapely.Geometry, xy_m: np.ndarray) -> np.ndarray:
     """Returns each point's distance from `area`, or zero inside it."""
     distance_m = np.zeros(len(xy_m))
-    outside_m = xy_m.take(outside := np.flatnonzero(~are_inside(area, xy_m)), axis=0)
-    distance_m[outside] = by_blocks(lambda rows: distance_outside_m(prepared_copy(area), outside_m[rows]), len(outside))
+    outside = np.flatnonzero(~are_inside(area, xy_m))
+    points_m = xy_m.take(outside, axis=0)
+    distance_m[outside] = by_blocks(lambda rows: distance_outside_m(prepared_copy(area), points_m[rows]), len(outside))
     return distance_m
 
 

@@ -119,10 +119,8 @@ class Scene:
         """Returns the rectangle in each picture around a part of its footprint. That of an empty part is inside out."""
         step_m = self.gsd_m(frames) * self.whole_xyxy_px(frames).max(axis=1) / OUTLINE_STEPS
         xy_m, row = shapely.get_coordinates(shapely.segmentize(parts_m, step_m), return_index=True)
-        xy_px, bounds_px = (
-            self.to_pixels(frames[row], xy_m),
-            np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(frames), 1)),
-        )
+        xy_px = self.to_pixels(frames[row], xy_m)
+        bounds_px = np.tile([np.inf, np.inf, -np.inf, -np.inf], (len(frames), 1))
         np.minimum.at(bounds_px[:, :2], row, xy_px)
         np.maximum.at(bounds_px[:, 2:], row, xy_px)
         return bounds_px

@@ -63,18 +63,20 @@ class Run:
             rebuild(journal)
 
     def _file(self, name: str) -> Path:
-        with open_journal(folder := self.folder) as journal:
-            is_behind = _is_behind(journal)
-            is_owed = is_behind and _owed.get(folder.resolve()) == journal.revision
-            if is_behind and not is_owed:
-                if self._preview is None or self._preview.revision != journal.revision:
-                    self._preview = _Preview(journal)
-                folder = self._preview.folder
-        if is_owed:
-            up_to_date(self)
-        if not (path := folder / name).is_file():
+        if not (path := self._current_folder() / name).is_file():
             raise RunError(f"{path}: is missing. Run.rebuild() writes it again from the journal.")
         return path
+
+    def _current_folder(self) -> Path:
+        """Returns a folder whose files include every correction."""
+        with open_journal(self.folder) as journal:
+            if not _is_behind(journal):
+                return self.folder
+            if _owed.get(self.folder.resolve()) != journal.revision:
+                if self._preview is None or self._preview.revision != journal.revision:
+                    self._preview = _Preview(journal)
+                return self._preview.folder
+        return up_to_date(self).folder
 
 
 class _Preview:
@@ -87,7 +89,8 @@ class _Preview:
             journal.copy_to(self.folder)
             Run(self.folder).rebuild()
         else:
-            mapped = read_field_map(journal, state := JournalState.read(journal), stored_table(journal.folder))
+            state = JournalState.read(journal)
+            mapped = read_field_map(journal, state, stored_table(journal.folder))
             write_into(self.folder, journal, mapped, summarise(mapped, state.revision), with_overview=False)
 
 
@@ -107,7 +110,7 @@ def aligned_state(journal: Journal) -> JournalState:
 def rebuild(journal: Journal, *, is_correction: bool = False) -> None:
     """Writes the run's files from the journal. After a mere correction, it starts from the stored plant table."""
     state = aligned_state(journal)
-    write_outputs(
+    write_outputs(  # Neither the table nor the map is given a name here, so that their memory can be freed early.
         journal,
         read_field_map(journal, state, stored_table(journal.folder) if is_correction else None),
         state.revision,

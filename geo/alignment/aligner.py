@@ -172,7 +172,7 @@ class Aligner:
         guided = find_links(scene, pairs[is_guided], self._features, True, self._map)
         # Similar ground elsewhere can match better than the true overlap, so the telemetry is ignored only if no
         # match agrees with it.
-        as_number = [len(scene.poses), 1]
+        as_number = [len(scene.poses), 1]  # A pair's product with this identifies it, and sorts as it does.
         is_open = ~is_oriented & ~np.isin(frames @ as_number, guided.frames @ as_number)
         found = TiePoints.join([guided, find_links(scene, pairs[is_open], self._features, False, self._map)])
         return found[np.argsort(found.frames @ as_number)]

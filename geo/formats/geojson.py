@@ -74,11 +74,13 @@ def write_polygons(path: Path, outlines: Outlines, properties: Mapping[str, np.n
 
 
 def _features(outlines: Outlines, properties: Mapping[str, np.ndarray], decimals: int) -> Iterator[memoryview]:
+    """Yields the features' text in blocks. Each point is a row, and the text before a feature's first fills several."""
     polygon_starts = outlines.ring_offsets[outlines.polygon_offsets]
     starts, is_multiple = polygon_starts[outlines.feature_offsets], np.diff(outlines.feature_offsets) > 1
     ending = np.full(len(outlines.lon_lat), _IN_RING, np.uint8)
-    for kind, offsets in enumerate((outlines.ring_offsets, polygon_starts, starts), _END_OF_RING):
-        ending[offsets[1:] - 1] = kind
+    ending[outlines.ring_offsets[1:] - 1] = _END_OF_RING
+    ending[polygon_starts[1:] - 1] = _END_OF_POLYGON
+    ending[starts[1:] - 1] = _END_OF_FEATURE
     values = {name: _as_json(column) for name, column in properties.items()}
 
     def text(features: slice) -> memoryview:

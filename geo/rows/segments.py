@@ -87,9 +87,8 @@ class Segments:
         """Returns the segment nearest to each point, and the distance to it. Every tile given must have segments."""
         first = self._first_of_tile
         low, high = first[tile], first[tile + 1] - 1
-        for _ in range(
-            int((high - low).max(initial=0) + 1).bit_length()
-        ):  # a binary search, for the first one to the right
+        most_in_tile = int((high - low).max(initial=0)) + 1
+        for _ in range(most_in_tile.bit_length()):  # a binary search, for the first one to the right
             middle = (low + high) // 2
             is_left = interpolate(self.across_m, middle, knot) < across_m
             low, high = np.where(is_left, np.minimum(middle + 1, high), low), np.where(is_left, high, middle)

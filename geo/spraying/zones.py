@@ -94,7 +94,8 @@ def _trace(
     """Returns polygons in offsets, their levels, and whether each reaches beyond the allowed ground."""
     if not is_shown.any():
         return np.empty(0, object), np.empty(0, np.uint8), np.empty(0, bool)
-    values, is_outside = block.levels | ~is_shown * np.uint8(HIDDEN), (~block.is_inside).view(np.uint8)
+    values = block.levels | (~is_shown * np.uint8(HIDDEN))  # HIDDEN has every bit set, so it also survives IN_RIM.
+    is_outside = (~block.is_inside).view(np.uint8)
     if with_rim:
         values |= cv2.dilate(is_outside, np.ones((2 * RIM_CELLS + 1,) * 2, np.uint8)) * np.uint8(IN_RIM)
     runs, (width, height) = Runs.of(values, with_holes), block.lattice.step_nano

@@ -66,6 +66,7 @@ def on_ground(shapes: np.ndarray, ground: shapely.Geometry | None) -> np.ndarray
 
 def _nearer_to(one_m: np.ndarray, other_m: np.ndarray, reach_m: np.ndarray) -> np.ndarray:
     """Returns the half of the plane that is nearer to `one_m` than to `other_m`, as far as `reach_m`."""
+    # As complex numbers, the sign is the direction from the other point to this one, and 1j turns it to the left.
     one, other = one_m @ [1, 1j], other_m @ [1, 1j]
     corners = ((one + other) / 2)[:, None] + np.outer(np.sign(one - other) * reach_m, [1j, -1j, 1 - 1j, 1 + 1j])
     return shapely.polygons(np.stack([corners.real, corners.imag], axis=-1))

@@ -180,10 +180,8 @@ class CoverageLoop:
         """
         scene, frames, views, chooser = self._flight.scene, self._aligner.frames, self.views(), self._chooser()
         more = frames[(self._reasons(frames) == Cause.WRONG_SCALE) & chooser.usable[frames]]
-        searched_px = np.array([self._results[frame].request.search_xyxy_px for frame in frames.tolist()]).reshape(
-            -1, 4
-        )
-        is_whole = (searched_px == scene.whole_xyxy_px(frames)).all(axis=1)
+        searched_px = [self._results[frame].request.search_xyxy_px for frame in frames.tolist()]
+        is_whole = (np.reshape(searched_px, (-1, 4)) == scene.whole_xyxy_px(frames)).all(axis=1)
         # A frame without tie points may be further off than the margin of its searched part allows for.
         more = np.union1d(more, frames[~is_whole & ~self._aligner.is_tied(frames) & chooser.usable[frames]])
         if may_bridge:

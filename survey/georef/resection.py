@@ -1,6 +1,6 @@
 """Finding the pose of a photo that the map did not use, by matching it to the photos that it did use."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,20 +42,21 @@ def place_photos(
         result = journal.frame_result(recordings[scene.recording[frame]]["digest"], int(index[frame]))
         return result.features if result else Features.empty()
 
+    def is_placed_by(frame: int, others: np.ndarray, features_of: Callable[[int], Features]) -> bool:
+        found = []
+        try:
+            for view in others.tolist():
+                cameras = [scene.camera(frame), scene.camera(view)]
+                found.append(link((frame, view), [from_photo(frame), features_of(view)], cameras))
+        except ImageryError:
+            return False
+        return _resect(frame, TiePoints.join(found), solution)
+
     for frame, footprint in zip(frames.tolist(), scene.footprints(frames), strict=True):
         near = views[np.argsort(-shapely.area(shapely.intersection(outlines, footprint)))[:NEIGHBOURS]]
-        # An older run has stored features of another kind, so if those do not match, its photos are read again.
-        for features_of, others in ((from_journal, near), (from_photo, near[is_photo[near]])):
-            with suppress(ImageryError):
-                found = [
-                    link(
-                        (frame, view), [from_photo(frame), features_of(view)], [scene.camera(frame), scene.camera(view)]
-                    )
-                    for view in others.tolist()
-                ]
-                solution.is_located[frame] = _resect(frame, TiePoints.join(found), solution)
-            if solution.is_located[frame]:
-                break
+        solution.is_located[frame] = is_placed_by(frame, near, from_journal)
+        if not solution.is_located[frame]:  # An older run has stored features of another kind, which do not match.
+            solution.is_located[frame] = is_placed_by(frame, near[is_photo[near]], from_photo)
 
 
 def _resect(frame: int, tie_points: TiePoints, solution: PoseSolution) -> bool:

@@ -34,7 +34,8 @@ def make_table(
     green = deduplicate(scene, views, green, np.zeros(len(green), bool), same_plant_share)
     plants = _sightings(journal, viewpoints, "detections")
     kept = rows_to_keep(scene, views, plants, card.class_is_weed[plants.class_id], same_plant_share)
-    first_of_view, plants = np.searchsorted(plants.view, np.arange(len(views.frames))), plants[kept]
+    first_of_view = np.searchsorted(plants.view, np.arange(len(views.frames)))
+    plants = plants[kept]
     plants, qualities = _with_traits(journal, viewpoints, plants, kept - first_of_view[plants.view])
     table = PlantTable(card, plants, green, qualities=qualities, source=table_source(state))
     # A run of format 3 keeps the model's own labels.
@@ -46,11 +47,9 @@ def make_table(
 def _sightings(journal: Journal, viewpoints: Viewpoints, kind: Literal["detections", "green"]) -> Plants:
     """Returns every view's boxes on the map. Their traits are left out, since many of them are duplicates."""
     parts = [journal.boxes(*viewpoints.source(frame), kind) for frame in viewpoints.views.frames.tolist()]
-    view, boxes = (
-        np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts]),
-        Detections.join(parts),
-    )
-    parts.clear()
+    view = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts])
+    boxes = Detections.join(parts)
+    del parts  # to free their memory
     return georeference(viewpoints.scene, viewpoints.views, view, boxes)
 
 
@@ -65,7 +64,7 @@ def _with_traits(
         assert result is not None
         qualities.append(result.quality)
         if stop > start:
-            if not start:
+            if start == 0:  # Only a frame that has plants shows how many traits there are.
                 traits = np.empty((len(plants), result.detections.traits.shape[1]), np.float16)
             traits[start:stop] = result.detections.traits.take(number[start:stop], axis=0)
     return replace(plants, traits=traits), qualities

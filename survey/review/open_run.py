@@ -102,7 +102,7 @@ class OpenRun:
         """Yields the journal and its present state, and lets other threads use it until the block ends."""
         with self._journal_lock, open_journal(self.run.folder, write=True) as journal:
             state, self._lent = aligned_state(journal), journal
-            self._journal_lock.release()
+            self._journal_lock.release()  # It is held while the journal opens and closes, but not in between.
             try:
                 yield journal, state
             finally:
