@@ -140,7 +140,6 @@ class Prescriber:
         else:
             field = weed_map.field
         self.field, self.allowed = sprayable_ground(field, rules)
-        shapely.prepare(self.allowed)
         self.buffer_m = rules.sprayer.buffer_m(weed_map.error_m) if rules.buffer_m is None else rules.buffer_m
         lattice = Lattice.over(field, weed_map.map_frame, self._cell_m(field))
         self.blank = blank_prescription(self.field, self.allowed, lattice, rules)

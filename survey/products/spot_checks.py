@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import shapely
 
+from weedscout.geo.points import are_inside
 from weedscout.models.detections import NO_PLANT
 from weedscout.survey.products.answers import UNMATCHED
 from weedscout.survey.products.taught_field import TaughtField
@@ -42,7 +43,7 @@ class Sample:
         is_whole = len(rows) <= MAX_SAMPLE
         first = np.arange(len(rows)) if is_whole else np.argpartition(rank, MAX_SAMPLE)[:MAX_SAMPLE]
         rows = rows[first[np.argsort(rank[first], kind="stable")]]
-        rows = rows[shapely.contains_xy(field, *predicted.xy_m[rows].T)]
+        rows = rows[are_inside(field, predicted.xy_m[rows])]
         return cls(
             rows=rows,
             is_checked=np.isin(rows, checked),

@@ -1,9 +1,9 @@
 """Choosing which plants to ask the user about, so that a few answers teach the model as much as possible."""
 
 import numpy as np
-import shapely
 
 from weedscout.geo.plants import Plants
+from weedscout.geo.points import are_inside
 from weedscout.geo.unexplained import green_m2
 from weedscout.models.classifier.questions import most_alike, most_telling
 from weedscout.models.detections import NO_PLANT
@@ -24,11 +24,11 @@ def choose_questions(snapshot: Snapshot, count: int) -> Plants:
     taught, field, gsd_m = snapshot.taught, snapshot.taught.table.described, snapshot.summary["gsd_m"]
     if field is None or taught.examples is None:
         found = snapshot.found[_thinned(np.flatnonzero(~snapshot.found.is_checked))]
-        found = found[shapely.contains_xy(snapshot.weed_map.field, *found.xy_m.T)]
+        found = found[are_inside(snapshot.weed_map.field, found.xy_m)]
         return found[_spread_sample(found, snapshot.card, gsd_m, count)]
     plants = taught.predicted[most_telling(field, taught.examples, _candidates(snapshot), count)]
     green = snapshot.found[_thinned(np.flatnonzero(snapshot.found.class_id == NO_PLANT))]
-    green = green[shapely.contains_xy(snapshot.weed_map.unexplained, *green.xy_m.T)]
+    green = green[are_inside(snapshot.weed_map.unexplained, green.xy_m)]
     green = green[_spread_sample(green, snapshot.card, gsd_m, count)]
     return Plants.join([plants, green])[interleaved(len(plants), len(green), GREEN_EVERY)[:count]]
 
@@ -53,7 +53,7 @@ def choose_alike(snapshot: Snapshot, xy_m: np.ndarray, count: int) -> Plants:
 def _candidates(snapshot: Snapshot) -> np.ndarray:
     """Returns the rows of the detections in the field that have no answer."""
     rows = _thinned(np.flatnonzero(~snapshot.taught.is_answered))
-    return rows[shapely.contains_xy(snapshot.weed_map.field, *snapshot.taught.predicted.xy_m[rows].T)]
+    return rows[are_inside(snapshot.weed_map.field, snapshot.taught.predicted.xy_m[rows])]
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:

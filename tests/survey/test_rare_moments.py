@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import shapely
+from rasterio import Affine
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import weedscout
@@ -18,6 +19,7 @@ from weedscout.survey.patches.cells import Cells
 from weedscout.survey.products.findings_file import read_plant_table
 from weedscout.survey.products.outputs import write_report
 from weedscout.survey.store.state import JournalState
+from weedscout.web.runs.run_session import RunSession
 
 
 def while_writing(monkeypatch, action):
@@ -115,3 +117,15 @@ def test_the_cells_of_a_long_diagonal_field_keep_their_places(monkeypatch):
     cells = Cells.read(journal, SimpleNamespace(scene=scene, views=views, source=lambda frame: ("", frame)))
     for frame, middle_m in enumerate(corners_m + np.array([0.45, -0.45])):
         assert len(bag := cells.bag(middle_m)) > 100 and (bag == frame).all()
+
+
+def test_the_page_prepares_no_shape_that_its_requests_share(own_run):
+    """Threads that first use one prepared shape together hang or crash, but too rarely for a test to wait for it."""
+    session = RunSession(own_run.folder)
+    review, prescription = session.review, session.planned(None).prescription
+    review.answer(review.spot_checks(1), "weed")
+    review.alike(review.questions(1)[0])
+    weed_map = review.snapshot.weed_map
+    west_m, _, _, north_m = weed_map.field.bounds
+    assert session.layers.prescription(Affine(0.02, 0, west_m, 0, -0.02, north_m), prescription).any()
+    assert not shapely.is_prepared([weed_map.field, weed_map.unexplained, prescription.allowed]).any()

@@ -108,7 +108,9 @@ class Layers:
         )
         rows, columns = prescription.levels.shape
         levels = prescription.levels[row.clip(0, rows - 1).astype(int), column.clip(0, columns - 1).astype(int)]
-        levels[levels > 0] *= shapely.contains_xy(prescription.allowed, east_m[levels > 0], north_m[levels > 0])
+        # Testing points prepares a shape, and threads must not share one that is prepared. So each tile cuts its own.
+        allowed = shapely.clip_by_rect(prescription.allowed, *_bounds(to_map, margin_px=2))
+        levels[levels > 0] *= shapely.contains_xy(allowed, east_m[levels > 0], north_m[levels > 0])
         return _coloured(levels, maps.rate_legend(prescription.rules.rates_l_ha, self.snapshot.units))
 
     def rows(self, to_map: Affine) -> np.ndarray:
