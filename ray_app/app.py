@@ -1,5 +1,6 @@
 """Builds the Ray Serve application, for `serve deploy` and for `weedscout serve`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ from weedscout.models.extra import has_train_extra, how_to_install
 from weedscout.models.loading import read_model
 from weedscout.models.runtime import green
 from weedscout.ray_app.config import Config, Stage
-from weedscout.ray_app.deployments import Api, Decoders, Detectors, Feeds, Mappers
+from weedscout.ray_app.deployments import Api, Decoders, Feeds, Mappers
+from weedscout.ray_app.detecting import Detectors
 
 QUEUED_CALLS_A_THREAD = 16  # Calls wait inside the replica, where live feeds can overtake them.
 MAX_HTTP_REQUESTS = 256
 LONGEST_JOB_S = 12 * 3600  # A replica that autoscaling removes gets this long to finish its jobs.
 # Serve's own log would gain a line for every tile.
 _QUIET = {"enable_access_log": False, "log_level": "WARNING"}
-_ENVIRONMENT = {
+REPLICA_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     # Otherwise glibc hands each frame's memory back to the kernel, which must clear it again for the next.
@@ -28,15 +30,23 @@ _ENVIRONMENT = {
 
 
 def build(config: Config) -> serve.Application:
+    """Builds the application for a Ray that someone else has started."""
+    return bind(config, runtime_env={"env_vars": REPLICA_ENVIRONMENT})
+
+
+def bind(config: Config, **actor_options: Any) -> serve.Application:
+    """Builds the application, with `actor_options` for the replicas of every stage."""
     check(config)
-    stage = config.detectors
-    detectors = _deployment(Detectors, stage, num_gpus=stage.num_gpus).options(
+    stage, deployment = config.detectors, partial(_deployment, **actor_options)
+    detectors = deployment(Detectors, stage, num_gpus=stage.num_gpus).options(
         max_ongoing_requests=QUEUED_CALLS_A_THREAD * stage.at_once
     )
-    handles = {"detectors": detectors.bind(config)}
-    handles["decoders"] = _deployment(Decoders, config.decoders).bind(config, handles["detectors"])
-    handles["mappers"] = _deployment(Mappers, config.mappers).bind(config, handles["detectors"], handles["decoders"])
-    handles["feeds"] = _deployment(Feeds, config.feeds).bind(config, handles["detectors"])
+    handles = {
+        "detectors": detectors.bind(stage.device, config.models[0], stage.at_once, stage.batch_megapixels * 2**20)
+    }
+    handles["decoders"] = deployment(Decoders, config.decoders).bind(config, handles["detectors"])
+    handles["mappers"] = deployment(Mappers, config.mappers).bind(config, handles["detectors"], handles["decoders"])
+    handles["feeds"] = deployment(Feeds, config.feeds).bind(config, handles["detectors"])
     api = serve.deployment(Api).options(
         max_ongoing_requests=MAX_HTTP_REQUESTS,
         max_queued_requests=MAX_HTTP_REQUESTS,
@@ -65,7 +75,7 @@ def check(config: Config) -> None:
         raise ServerError(f"{config.storage}: the storage and the root folder must not lie inside one another.")
 
 
-def _deployment(replica: type, stage: Stage, **resources: Any) -> serve.Deployment:
+def _deployment(replica: type, stage: Stage, **actor_options: Any) -> serve.Deployment:
     scaling: dict[str, Any] = {"num_replicas": stage.min_replicas}
     if stage.max_replicas > stage.min_replicas:
         scaling = {
@@ -82,11 +92,7 @@ def _deployment(replica: type, stage: Stage, **resources: Any) -> serve.Deployme
         max_ongoing_requests=stage.at_once,
         health_check_period_s=2,
         graceful_shutdown_timeout_s=LONGEST_JOB_S,
-        ray_actor_options={
-            "num_cpus": stage.num_cpus,
-            "runtime_env": {"env_vars": _ENVIRONMENT},
-            **resources,
-        },
+        ray_actor_options={"num_cpus": stage.num_cpus, **actor_options},
         logging_config=_QUIET,
         **scaling,
     )

@@ -14,7 +14,6 @@ from ray.serve.handle import DeploymentHandle
 
 from weedscout.errors import ModelError
 from weedscout.ray_app.config import Config, Stage
-from weedscout.ray_app.detecting import DetectorReplica
 from weedscout.ray_app.heartbeat import Heartbeat, Instructions, Report
 from weedscout.ray_app.privacy import keep_replica_on_its_node_address
 from weedscout.ray_app.remote import RemoteWorkers, call_once
@@ -40,15 +39,6 @@ class _Replica:
 
     async def _on_thread(self, work: Callable[[], Any]) -> Any:
         return await asyncio.wrap_future(self._threads.submit(work))
-
-
-class Detectors(DetectorReplica):
-    """Runs the network."""
-
-    def __init__(self, config: Config) -> None:
-        keep_replica_on_its_node_address()
-        stage = config.detectors
-        super().__init__(stage.device, config.models[0], stage.at_once, stage.batch_megapixels * 2**20)
 
 
 class Decoders(_Replica):

@@ -13,6 +13,7 @@ from weedscout.models.inference.detector import Detector
 from weedscout.models.inference.devices import load_on
 from weedscout.models.runtime.sliced_inference import FrameNetwork, batched
 from weedscout.ray_app.batching import Batcher
+from weedscout.ray_app.privacy import keep_replica_on_its_node_address
 
 CALL_PX = 10 << 20  # A call costs several milliseconds, so one call carries all of a 4K frame's tiles.
 
@@ -61,3 +62,11 @@ class DetectorReplica:
         if model not in self._loaded:
             self._loaded.setdefault(model, await asyncio.to_thread(load_on, self._device, model))
         return self._loaded[model]
+
+
+class Detectors(DetectorReplica):
+    """The deployment. It takes plain values, since the application's `Config` would import every other stage."""
+
+    def __init__(self, device: str, model: str, threads: int, batch_px: float) -> None:
+        keep_replica_on_its_node_address()
+        super().__init__(device, model, threads, batch_px)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -16,7 +15,7 @@ from weedscout.errors import ServerError, SettingError
 from weedscout.models.extra import has_train_extra, how_to_install
 from weedscout.models.loading import read_model
 from weedscout.models.runtime import green
-from weedscout.ray_app.privacy import private_home, stay_on_loopback
+from weedscout.ray_app.privacy import environment, private_home, stay_on_loopback
 from weedscout.stream.live.address import is_loopback
 from weedscout.web.api.auth import listen
 
@@ -46,7 +45,7 @@ def serve(
     import ray
     from ray import serve as ray_serve
 
-    from weedscout.ray_app.app import build
+    from weedscout.ray_app.app import REPLICA_ENVIRONMENT, bind
     from weedscout.web.queue.store import Store
 
     http, stored = _read(Path(config)) if config else ({}, _sized_for(usable_cores(), arguments.get("models", [])))
@@ -54,7 +53,7 @@ def serve(
     settings = _settings({"storage": "weedscout-jobs"} | stored | arguments, config)
     if not settings.token and not is_loopback(host):
         raise ServerError(f"Others can reach {host}, so a token is needed. Set WEEDSCOUT_TOKEN to a long random text.")
-    application, port = build(settings), _free_port(host, port)
+    application, port = bind(settings), _free_port(host, port)
     with closing(Store(settings.storage)):
         pass  # Opening the storage here gives a plain error message if it cannot be used.
 
@@ -62,12 +61,13 @@ def serve(
     stages = settings.detectors, settings.decoders, settings.mappers, settings.feeds
     with TemporaryDirectory(prefix="weedscout-") as home:
         try:
-            with private_home(Path(home)):
+            # The replicas inherit their variables. With a runtime environment, each would import Ray twice, and none
+            # would start if Python's path had a space in it.
+            with private_home(Path(home)), environment(REPLICA_ENVIRONMENT):
                 ray.init(
                     address="local",
                     num_cpus=int(sum(stage.max_replicas * stage.num_cpus for stage in stages)) + 1,
                     object_store_memory=threads * OBJECT_STORE_BYTES_A_THREAD,
-                    runtime_env=_quoted_python(),
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
@@ -83,15 +83,6 @@ def serve(
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         finally:
             ray.shutdown()  # There is no need to wait, since every job resumes from its journal.
-
-
-def _quoted_python() -> dict[str, str] | None:
-    """Returns a runtime environment that quotes Python's path, or None if it needs no quoting.
-
-    Ray passes the path to bash unquoted, so with a space in it no replica would ever start.
-    """
-    quoted = shlex.quote(sys.executable)
-    return None if sys.platform == "win32" or quoted == sys.executable else {"py_executable": quoted}
 
 
 def _sized_for(cores: int, models: list[str]) -> dict[str, object]:

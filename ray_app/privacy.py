@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,8 +25,15 @@ def private_home(folder: Path) -> Iterator[None]:
     """
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    before = {name: os.environ.get(name) for name in ("HOME", "USERPROFILE")}
-    os.environ.update(dict.fromkeys(before, str(folder)))
+    with environment(dict.fromkeys(("HOME", "USERPROFILE"), str(folder))):
+        yield
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables until the block ends, for the processes that start within it."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
         yield
     finally:
