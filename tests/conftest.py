@@ -3,6 +3,11 @@ import os
 import shutil
 from dataclasses import replace
 
+# No library spins on a core that another needs, and freed frames are used again. Libraries read these as they load.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
+os.environ.update(MALLOC_MMAP_THRESHOLD_=str(32 << 20), MALLOC_TRIM_THRESHOLD_=str(256 << 20))
+os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0")  # whichever test imports ultralytics first
+
 import pytest
 from hypothesis import settings
 from playwright.sync_api import expect
@@ -10,14 +15,10 @@ from playwright.sync_api import expect
 import weedscout
 from testkit.servers import MediaServer, chromium
 
-pytest.register_assert_rewrite("browsing", "helpers", "released")
+pytest.register_assert_rewrite("browsing", "feeds", "helpers", "released")
 from helpers import live_plan, small_plan  # noqa: E402
 from sharing import shared_flight  # noqa: E402
 
-# For the workers, which start later: no library spins on a core that another needs, and freed frames are used again.
-os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
-os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
-os.environ |= {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0"}  # whichever test imports ultralytics first
 gc.set_threshold(50_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

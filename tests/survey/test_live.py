@@ -1,13 +1,12 @@
 """Live feeds through a real MediaMTX. The flights take real time, so several are flown at once."""
 
-import json
 import select
 import shutil
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import running
+from feeds import Flown, SlowWorkers, fly_live, frames_looked_at
 from helpers import assert_mapped_well, cli, compare_weeds, live_plan, small_plan
 from PIL import Image
 
@@ -24,48 +24,12 @@ import weedscout
 from testkit.flight_logs import klv_packet, remux, rows
 from testkit.servers import MediaServer, free_port, wait_for
 from weedscout.stream.telemetry.reading import read_log
-from weedscout.survey.analysis.workers import Workers
 from weedscout.survey.demo.synthetic_flight import fly
 from weedscout.survey.frames.stream_segments import read_segments
 from weedscout.survey.store.journal import open_journal
 
 PASSWORD = "hunter2hunter2"
-AT_ONCE = 2  # The feeds share one interpreter, and more than this fall behind while other tests run.
-
-
-@dataclass
-class Flown:
-    out: Path
-    statuses: list = field(default_factory=list)
-    cells: list = field(default_factory=list)  # at each update: how many density.geojson holds
-    run: object = None
-    printed: str = ""
-    crashed_s: float = 0
-
-
-def fly_live(flight, out, url, to, *, cards=None, mavlink=True, replay=(), during=None, **options):
-    flown, port, stop = Flown(out), free_port(), threading.Event()
-
-    def on_update(status, cells):
-        flown.statuses.append(status)
-        if cells:
-            flown.cells.append(len(json.loads((out / "density.geojson").read_text())["features"]))
-
-    options = {"boundary": flight.boundary, "gnss": "rtk", "rate_l_ha": 200} | options
-    telemetry = f"udp://127.0.0.1:{port}" if mavlink else None
-    with ThreadPoolExecutor(2) as pool:
-        live = pool.submit(weedscout.live, url, out, telemetry=telemetry, stop=stop, on_update=on_update, **options)
-        try:
-            wait_for(lambda: flown.statuses or live.done())
-            meddling = pool.submit(during or (lambda flown: None), flown)
-            replayed = cli("replay", *cards or [flight.card], "--to", to, "--mavlink", f"127.0.0.1:{port}", *replay)
-            assert replayed.returncode == 0, replayed.stderr
-            meddling.result()
-            time.sleep(1)
-        finally:
-            stop.set()
-        flown.run = live.result()
-    return flown
+AT_ONCE = 4  # Each feed takes about a third of a core.
 
 
 def through(media, name, scheme="rtsp"):
@@ -81,7 +45,7 @@ def by_command(flight, folder, media):
     with running(*command) as first:
         wait_for((out / "live.json").exists, 120)
         with running(*replay) as drone:
-            wait_for(lambda: json.loads((out / "live.json").read_text())["frames"]["looked_at"] > 8, 120)
+            wait_for(lambda: frames_looked_at(out) > 8, 120)
             first.kill()
             killed, frames_kept = first.wait(), {path.name for path in (out / "frames").glob("[!.]*")}
             with running(*command) as second:
@@ -97,14 +61,15 @@ def by_command(flight, folder, media):
 def with_outage(flight, folder):
     media = MediaServer(folder)
 
-    def outage(flown):
-        wait_for(lambda: flown.statuses[-1]["frames"]["looked_at"] >= 13)
+    def outage():
+        wait_for(lambda: frames_looked_at(folder / "run"))
+        time.sleep(6)  # into the first line
         media.kill()
         time.sleep(5)
         media.start()
 
     try:
-        return fly_live(flight, folder / "run", *through(media, "outage"), during=outage)
+        return fly_live(flight, folder / "run", *through(media, "outage"), during=outage, may_lag=True)
     finally:
         media.kill()
 
@@ -127,12 +92,6 @@ def stalling_card(flight, folder):
             packet.stream = stream
             copy.mux(packet)
     return card
-
-
-class SlowWorkers(Workers):
-    def detector(self, model, device):
-        real = super().detector(model, device)
-        return replace(real, network=lambda tiles, min_score: (time.sleep(2.5), real.network(tiles, min_score))[1])
 
 
 def crashing_behind(flight, folder, media):
@@ -166,22 +125,22 @@ def flown(live_flight, media, tmp_path_factory):
     )
     smaller = fly(new("smaller"), small_plan(size_px=(960, 540), lines=1, length_m=6, speed_m_s=1.5))
     push = f"rtmp://127.0.0.1:{free_port()}/live/key"
-    cases = {
+
+    def lagging(name, flight, scheme="rtsp", **options):
+        return fly_live(flight, new(name), *through(media, name, scheme), may_lag=True, **options)
+
+    cases = {  # The longest go first.
         "command": lambda: by_command(flight, new("command"), media),
-        "late": lambda: fly_live(flight, new("late"), *through(media, "late"), replay=["--delay", 5]),
-        "pushed": lambda: fly_live(no_gimbal, new("pushed"), push, push, listen=True),
-        "klv": lambda: fly_live(flight, new("klv"), *through(media, "klv", "srt"), cards=[klv], mavlink=False),
-        "blind": lambda: fly_live(smaller, new("blind"), *through(media, "blind", "rtmp"), mavlink=False),
-        "straight": lambda: fly_live(smaller, new("straight"), *through(media, "straight"), replay=["--lead-in", 0]),
-        "resized": lambda: fly_live(
-            flight, new("resized"), *through(media, "resized"), cards=[smaller.card, flight.card]
-        ),
-        "stall": lambda: fly_live(
-            flight, new("stall"), *through(media, "stall"), cards=[stalling_card(flight, new("card"))]
-        ),
         "slow": lambda: fly_live(flight, new("slow"), *through(media, "slow"), workers=SlowWorkers()),
-        "behind": lambda: crashing_behind(flight, new("behind"), media),
+        "late": lambda: fly_live(flight, new("late"), *through(media, "late"), replay=["--delay", 5]),
+        "resized": lambda: lagging("resized", flight, cards=[smaller.card, flight.card]),
+        "stall": lambda: lagging("stall", flight, cards=[stalling_card(flight, new("card"))]),
+        "pushed": lambda: fly_live(no_gimbal, new("pushed"), push, push, listen=True, may_lag=True),
+        "klv": lambda: lagging("klv", flight, "srt", cards=[klv], mavlink=False),
         "outage": lambda: with_outage(flight, new("outage")),
+        "behind": lambda: crashing_behind(flight, new("behind"), media),
+        "blind": lambda: lagging("blind", smaller, "rtmp", mavlink=False),
+        "straight": lambda: lagging("straight", smaller, replay=["--lead-in", 0]),
     }
     klv = klv_card(flight, new("klv-card"))
     with ThreadPoolExecutor(AT_ONCE) as pool:
