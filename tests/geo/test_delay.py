@@ -1,7 +1,7 @@
 """Finding the delay of live video from the shape of its path."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from weedscout.geo.alignment.delay import estimate_delay, rival_delays
@@ -37,7 +37,6 @@ def turning(at_s, way=1):
     return way * np.pi * np.clip((np.arange(550) / 10 - at_s) / 5, 0, 1)
 
 
-@settings(max_examples=30)
 @given(st.floats(-2, 18), st.floats(22, 42), st.sampled_from([1, -1]), st.sampled_from([10, 1]), st.integers(0, 99))
 def test_one_turn_shows_the_delay(delay_s, turn_at_s, way, fixes_per_s, seed):
     found = estimate(turning(turn_at_s, way), delay_s, seed, fixes_per_s=fixes_per_s)
@@ -45,7 +44,6 @@ def test_one_turn_shows_the_delay(delay_s, turn_at_s, way, fixes_per_s, seed):
     assert abs(found.delay_s - delay_s) < 0.2
 
 
-@settings(max_examples=30)
 @given(st.floats(0, 15), st.integers(0, 99))
 def test_a_straight_line_shows_nothing_and_says_so(delay_s, seed):
     found = estimate(np.zeros(550), delay_s, seed)
@@ -53,13 +51,11 @@ def test_a_straight_line_shows_nothing_and_says_so(delay_s, seed):
     assert abs(found.delay_s - delay_s) < 3 * found.sd_s
 
 
-@settings(max_examples=30)
 @given(st.floats(0, 15), st.integers(0, 99))
 def test_the_mirror_image_of_a_turn_is_not_that_turn(delay_s, seed):
     assert not estimate(turning(30), delay_s, seed, logged_course_rad=turning(30, -1)).is_known
 
 
-@settings(max_examples=30)
 @given(st.integers(0, 99))
 def test_a_delay_that_is_wrong_by_one_repeat_of_the_pattern_is_not_believed(seed):
     """The lines and their turns repeat every 13 s, so 15 s looks much like 2 s."""

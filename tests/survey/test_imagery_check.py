@@ -10,6 +10,8 @@ import weedscout
 from testkit.flight_logs import plain
 from testkit.media import write_mosaic
 from weedscout.errors import ImageryError
+from weedscout.models.inference.detector import Detector
+from weedscout.stream.decoder import Video
 from weedscout.stream.telemetry.reading import read_log
 from weedscout.survey.demo.synthetic_field import GSD_M, draw_field
 
@@ -30,6 +32,28 @@ def map_mosaic(tmp_path):
         return weedscout.map_flight(mosaic.path, tmp_path / name, gnss="rtk").summary
 
     return map_mosaic
+
+
+@pytest.fixture
+def searched_colours(monkeypatch):
+    """Gathers the ground's colour in each picture that is searched. The drawn plants are found in almost any light."""
+    colours, detect = [], Detector.detect
+
+    def noting(detector, rgb, *given, **named):
+        colours.append(ground_colour(rgb))
+        return detect(detector, rgb, *given, **named)
+
+    monkeypatch.setattr(Detector, "detect", noting)
+    return colours
+
+
+def ground_colour(rgb):
+    return np.median(rgb[::8, ::8], axis=(0, 1))
+
+
+def assert_true_colours(colours, flight):
+    true = np.median([ground_colour(one.rgb) for one in Video(flight.card / "DJI_0001.MP4").read(range(0, 130, 10))], 0)
+    assert np.median(colours, axis=0) == pytest.approx(true, abs=4)
 
 
 def grey(rgb):
@@ -115,6 +139,17 @@ def test_exposure_and_white_balance_are_corrected(gains, own_flight, map_it):
     assert_mapped_well(map_it(own_flight), own_flight)
 
 
+@pytest.mark.parametrize("gains", [(0.1, 0.1, 0.1), (2, 1, 0.5), (0.4, 1, 2.2)])
+def test_ground_of_a_colour_that_no_soil_has_is_searched_in_one_that_some_have(
+    gains, rgb, map_mosaic, searched_colours
+):
+    def is_soil(red, green, blue):
+        return green > 65 and 0.85 < red / blue < 2.2
+
+    map_mosaic(spoilt := exposed(rgb, gains))
+    assert not is_soil(*ground_colour(spoilt)) and is_soil(*np.median(searched_colours, axis=0))
+
+
 def test_a_clipped_flight_is_refused_for_its_exposure(own_flight, map_it):
     refilm(own_flight, lambda number, rgb: exposed(rgb, (4, 4, 4)))
     with pytest.raises(ImageryError, match="badly exposed"):
@@ -122,10 +157,13 @@ def test_a_clipped_flight_is_refused_for_its_exposure(own_flight, map_it):
 
 
 @pytest.mark.parametrize(("mode", "curve"), [("hlg", hlg), ("d_log", d_log)])
-def test_a_flat_colour_mode_is_converted_and_the_operator_is_told(mode, curve, own_flight, map_it, tmp_path):
+def test_a_flat_colour_mode_is_converted_and_the_operator_is_told(
+    mode, curve, flight, own_flight, map_it, searched_colours, tmp_path
+):
     refilm(own_flight, lambda number, rgb: curve(rgb))
     edit_subtitles(own_flight, r"\[focal_len", f"[color_md: {mode}] [focal_len")
     assert_mapped_well(run := map_it(own_flight), own_flight)
+    assert_true_colours(searched_colours, flight)
     sentence = notice(run.summary, "colour_converted")["sentence"]
     exported = weedscout.export(run, "isoxml", tmp_path / "stick")
     sheet = (tmp_path / "stick" / exported["instructions"]).read_text("utf-8-sig")
@@ -133,11 +171,12 @@ def test_a_flat_colour_mode_is_converted_and_the_operator_is_told(mode, curve, o
     assert sentence.split(": ")[1] in (run.folder / "report.html").read_text()
 
 
-def test_hlg_is_read_from_the_video_when_the_log_does_not_name_it(own_flight, map_it):
+def test_hlg_is_read_from_the_video_when_the_log_does_not_name_it(flight, own_flight, map_it, searched_colours):
     refilm(own_flight, lambda number, rgb: hlg(rgb), transfer=HLG_TRANSFER)
     (own_flight.card / "DJI_0001.csv").write_bytes(plain(read_log(srt := own_flight.card / "DJI_0001.SRT").track))
     srt.unlink()
     assert_mapped_well(run := map_it(own_flight), own_flight)
+    assert_true_colours(searched_colours, flight)
     assert "colour_converted" in codes(run.summary)
 
 
@@ -158,15 +197,15 @@ def test_compression_raises_the_smallest_weed_and_at_last_leaves_nothing_seen(ru
 
 def test_each_cause_of_unseen_ground_is_reported_with_its_area(own_flight, map_it):
     def spoil(number, rgb):
-        if number < 45:
+        if 5 < number < 45:
             return cv2.blur(rgb, (25, 1))
-        return np.full_like(rgb, 255) if number > 105 else rgb
+        return cv2.convertScaleAbs(rgb, alpha=4) if number > 105 else rgb
 
     refilm(own_flight, spoil)
     summary = map_it(own_flight).summary
     by_cause = summary["unseen_ha_by_cause"]
     assert set(summary["frames"]["rejected"]) == {"blurred", "badly exposed"}
-    assert max(by_cause.values()) < 0.4 * summary["field_ha"]
+    assert max(by_cause.values()) < 0.35 * summary["field_ha"]
     assert min(by_cause["blurred"], by_cause["badly exposed"]) > 0.1 * summary["field_ha"]
     assert by_cause["blurred"] + by_cause["badly exposed"] == pytest.approx(summary["unseen_ha"], abs=2e-4)
     told = {one["cause"]: one["ground"]["area_ha"] for one in summary["notices"] if one["code"] == "unseen"}

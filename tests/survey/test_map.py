@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from geopandas.testing import assert_geodataframe_equal
 from helpers import (
     assert_mapped_well,
     cli,
@@ -30,6 +31,7 @@ from sharing import shared_flight
 
 import weedscout
 from weedscout.survey.demo.synthetic_flight import fly
+from weedscout.survey.store.journal import open_journal
 
 
 def test_weeds_are_mapped_once_where_they_stand(run, flight):
@@ -171,7 +173,8 @@ def test_drift_between_lines_that_do_not_overlap_hides_no_gap(tmp_path, map_it):
 
 def test_a_blurred_keyframe_is_replaced_by_a_sharp_neighbour(own_flight, map_it):
     refilm(own_flight, lambda number, rgb: cv2.blur(rgb, (1, 25)) if number in (20, 30) else rgb, every=2)
-    assert_mapped_well(map_it(own_flight), own_flight)
+    assert_mapped_well(run := map_it(own_flight), own_flight)
+    assert list(run.summary["frames"]["rejected"]) == ["blurred"]
 
 
 def test_ground_without_texture_falls_back_on_telemetry_and_says_so(run, own_flight, map_it):
@@ -195,6 +198,7 @@ def test_ground_without_texture_falls_back_on_telemetry_and_says_so(run, own_fli
     [
         ("[focal_len: 24.00]", ""),
         ("[focal_len: 24.00]", "[focal_len: 17.00]"),
+        ("rel_alt: 2.", "rel_alt: 4."),
         ("rel_alt: 2.", "rel_alt: 8."),
         ("rel_alt: 2.", "rel_alt: 10."),  # so coarse that the first frames are not searched
     ],
@@ -203,7 +207,11 @@ def test_the_images_correct_a_wrong_scale(written, instead, own_flight, map_it):
     srt = own_flight.card / "DJI_0001.SRT"
     assert written in srt.read_text()
     srt.write_text(srt.read_text().replace(written, instead))
-    assert_mapped_well(map_it(own_flight), own_flight)
+    assert_mapped_well(run := map_it(own_flight), own_flight)
+    with open_journal(run.folder) as journal:  # The drawn plants are found at a wrong scale too, but real ones are not.
+        (digest,), frames = journal.recordings(), journal.pose_solution().view_frames.tolist()
+        searched_at_m = [journal.frame_result(digest, frame).request.gsd_m for frame in frames]
+    assert searched_at_m == pytest.approx([small_plan().gsd_m] * len(frames), rel=0.26)
 
 
 def test_two_flights_over_one_field_count_each_plant_once(own_flight, map_it):
@@ -237,19 +245,22 @@ def test_the_green_model_calls_every_plant_a_weed(run, flight, map_it):
     assert summary["weeds"] == pytest.approx(run.summary["weeds"] + run.summary["crop_plants"], rel=0.2)
 
 
-def test_the_command_prints_its_result_and_needs_no_torch_or_network(flight, tmp_path):
+def test_the_command_prints_its_result_and_needs_no_torch_or_network(flight, run, tmp_path):
+    """Its Python remembers nothing, so it also shows that what the other tests share is what a user gets."""
     program = """if True:
         import sys
         sys.addaudithook(lambda event, args: event.startswith("socket.") and event != "socket.gethostname" and print("NETWORK", event))
         from weedscout.cli.main import main
         assert main(sys.argv[1:]) == 0 and "torch" not in sys.modules
     """
-    arguments = ["map", flight.card, "--boundary", flight.boundary, "--rate", "200", "--out", tmp_path / "né run"]
+    arguments = ["map", flight.card, "--boundary", flight.boundary, "--rate", "200", "--gnss", "rtk"]
+    arguments += ["--out", out := tmp_path / "né run"]
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=True)
     assert re.search(
         r"Seen +0\.004 ha; unseen 0\.000 ha\n +Weeds +\d+.*\n +Crop .*\n.*\n +Spray +\d+% of the field", done.stdout
     )
     assert "100%" in done.stderr and "NETWORK" not in done.stdout
+    assert_geodataframe_equal(weedscout.Run(out).plants, run.plants)
 
 
 def test_demo(tmp_path):

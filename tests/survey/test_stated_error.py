@@ -162,7 +162,8 @@ def test_one_control_point_is_unchecked_and_cannot_move_the_map_beyond_its_error
     assert summary["position_error"]["control"]["shift_m"] == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize(("wrong", "wrong_by_m"), [(0, 3.3), (2, 1.1)])
+@pytest.mark.parametrize("wrong_by_m", [1.1, 3.3])
+@pytest.mark.parametrize("wrong", [0, 2])
 def test_the_wrong_one_of_three_control_points_is_named(wrong, wrong_by_m, run, flight, map_it, tmp_path):
     points = control_points(run, [0, 50, -1])
     points.iloc[wrong, -1] += wrong_by_m * METRE_NORTH_DEG

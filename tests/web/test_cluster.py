@@ -54,7 +54,7 @@ def cluster(tmp_path_factory):
             deploy = ["deploy", folder / "serve.yaml", "--address", f"http://127.0.0.1:{dashboard}"]
             subprocess.run([Path(sys.executable).with_name("serve"), *deploy], env=environment, check=True)
             wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/healthz", timeout=10).is_success, 240)
-            yield f"http://127.0.0.1:{port}", psutil.Process(raylet)
+            yield f"http://127.0.0.1:{port}", psutil.Process(raylet), folder / "jobs"
         finally:
             kill_with_children(psutil.Process(nodes.pid))
 
@@ -66,18 +66,18 @@ def kill_with_children(parent):
 
 
 def test_without_a_token_only_programs_on_this_machine_are_answered(cluster):
-    url, _ = cluster
+    url, *_ = cluster
     assert httpx.get(f"{url}/v1/jobs").is_success
     for headers in ({"Host": "rebound.example"}, {"Origin": "http://page.example"}, {"X-Forwarded-For": "10.1.1.1"}):
         assert httpx.get(f"{url}/v1/jobs", headers=headers).status_code == 403
 
 
 def test_losing_a_node_changes_nothing(cluster, flight, run, tmp_path):
-    url, worker = cluster
+    url, worker, storage = cluster
     client = weedscout.Client(url)
     wait_for(lambda: replicas(worker.children(recursive=True), "Decoders"))
     job_id = client.submit(flight.card, tmp_path / "served", boundary=flight.boundary, gnss="rtk")
-    wait_for(lambda: client.job(job_id)["frames_finished"] > 0)
+    wait_for(lambda: list(storage.glob(f"runs/{job_id}/frames/[!.]*")))  # The job's own count would come too late.
     kill_with_children(worker)
     assert client.job(job_id)["state"] == "running"
     assert share_in_place(client.fetch(job_id, tmp_path / "served"), run.folder) == 1
