@@ -54,32 +54,33 @@ def read_foreign(
 ) -> ModelFile:
     if path.stat().st_size > MAX_UNPACKED_BYTES:
         raise ModelError(f"{path}: is larger than the 1 GiB that a model may hold.")
-    weights, tile_px = b"", TILE_PX
     architecture: dict[str, object] = {"family": FOREIGN_FAMILY}
     if path.suffix.lower() == ".pt":
         with train_extra(f"{path}: reading a .pt"):
             from weedscout.models.architectures.export import export
             from weedscout.models.importers.checkpoints import read_checkpoint
         network, classes = read_checkpoint(path)
-        weights, graph = export(network)
-    else:
-        graph = path.read_bytes()
-        classes, rows, tile_px = _describe_onnx(path, graph)
-        architecture["rows"] = rows
+        card = _card(path, classes, crop, gsd_m, TILE_PX, needs_crop)  # It may refuse, and the export takes seconds.
+        return ModelFile(card, architecture, *export(network))
+    graph = path.read_bytes()
+    classes, architecture["rows"], tile_px = _describe_onnx(path, graph)
+    return ModelFile(_card(path, classes, crop, gsd_m, tile_px, needs_crop), architecture, b"", graph)
+
+
+def _card(
+    path: Path, classes: list[str], crop: Sequence[str], gsd_m: float | None, tile_px: int, needs_crop: bool
+) -> ModelCard:
     try:
-        card = new_card(path.stem, classes, crop, gsd_m, tile_px=tile_px)
+        return new_card(path.stem, classes, crop, gsd_m, tile_px=tile_px)
     except ValueError as error:
         raise ModelError(f"{path}: cannot be used, since {error}.") from error
     except UnknownCropError as error:
         if not needs_crop:
-            return ModelFile(
-                new_card(path.stem, classes, ["none"], gsd_m, tile_px=tile_px), architecture, weights, graph
-            )
+            return new_card(path.stem, classes, ["none"], gsd_m, tile_px=tile_px)
         raise UnknownCropError(
             f"{path}: does not say which of its classes ({', '.join(classes)}) are crop. Say so once, with "
             f"`weedscout convert {path} --crop CLASS --out {path.stem}.wsm` (or --crop none), and use that file."
         ) from error
-    return ModelFile(card, architecture, weights, graph)
 
 
 def _describe_onnx(path: Path, content: bytes) -> tuple[list[str], str, int]:
