@@ -1,6 +1,7 @@
 """Models that ultralytics itself saved and exported."""
 
 import copy
+import shutil
 import subprocess
 import sys
 
@@ -47,6 +48,11 @@ def pt(tmp_path_factory):
     return save(tmp_path_factory.mktemp("yolo") / "best.pt")
 
 
+@pytest.fixture(scope="module")
+def onnx(pt, tmp_path_factory):
+    return YOLO(shutil.copy(pt, tmp_path_factory.mktemp("onnx"))).export(format="onnx", imgsz=256, simplify=False)
+
+
 @pytest.mark.parametrize(
     ("layout", "change"),
     [
@@ -73,17 +79,21 @@ def test_an_onnx_finds_what_ultralytics_finds_in_tiles_of_any_size(options, pt):
     assert len(network(RGB[None, :96, :160].copy(), 0.1)[0])
 
 
-def test_a_converted_model_and_an_onnx_need_no_torch(pt, tmp_path):
-    onnx = YOLO(pt).export(format="onnx", imgsz=256, simplify=False)
+def test_an_onnx_can_be_scored(onnx, tmp_path):
+    scores = weedscout.evaluate(onnx, save_yolo(tmp_path, pictures(1)), crop=["potato"], split="all")
+    assert (scores["parameters"], scores["gflops"]) == pytest.approx((3.006e6, 8.09), rel=0.002)
+
+
+def test_a_converted_model_and_an_onnx_need_no_torch(pt, onnx, tmp_path):
     weedscout.convert(pt, tmp_path / "best.wsm")
     picture(0).save(tmp_path)
     program = """import sys
 sys.modules.update(torch=None, ultralytics=None, onnx=None, safetensors=None, yaml=None, matplotlib=None)
 from weedscout.cli.main import main
 print([main(["detect", sys.argv[1], "--model", model]) for model in sys.argv[2:]])"""
-    models = [onnx, tmp_path / "best.wsm", "adl", pt]
+    models = [onnx, tmp_path / "best.wsm", "adl", "eds", pt]
     done = subprocess.run([sys.executable, "-c", program, tmp_path, *models], capture_output=True, text=True)
-    assert done.stdout.endswith("[0, 0, 0, 2]\n") and "`train` extra" in done.stderr
+    assert done.stdout.endswith("[0, 0, 0, 0, 2]\n") and "`train` extra" in done.stderr
 
 
 def test_which_classes_are_crop_is_asked_once(tmp_path, capsys):

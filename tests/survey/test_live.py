@@ -164,6 +164,7 @@ def test_the_map_grows_in_flight_and_is_provisional_until_the_delay_is_known(flo
     mapped = [status for status in late.statuses if status["seen_ha"]]
     assert mapped[0]["provisional"] and mapped[0]["delay_s"] is None
     assert not mapped[-1]["provisional"]
+    assert mapped[-1]["delay_s"] == pytest.approx(5 - live_plan().lag_s, abs=0.2)  # The ending would mend a wrong one.
     assert mapped[-1]["seen_ha"] == pytest.approx(late.run.summary["seen_ha"], rel=0.08)
     assert mapped[-1]["weeds"] == pytest.approx(late.run.summary["weeds"], rel=0.2)
 
