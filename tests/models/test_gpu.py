@@ -11,11 +11,12 @@ import av
 import numpy as np
 import pytest
 import torch
-from helpers import assert_mapped_well, cli
+from helpers import assert_mapped_well
 from scipy.spatial import KDTree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from weedscout.cli.main import main
 from weedscout.models.architectures.export import architecture_of, load_network
 from weedscout.models.architectures.folding import folded
 from weedscout.models.inference import cuda
@@ -152,9 +153,9 @@ def test_runtime_replica_and_benchmark_need_no_ray_video_or_gis_library():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA GPU")
-def test_without_a_card_auto_says_why_and_cuda_is_an_error(flight, run, tmp_path, monkeypatch):
-    result = cli("map", flight.card, "--device", "cuda", "--out", tmp_path / "run")
-    assert result.returncode == 2 and "torch finds no CUDA GPU" in result.stderr and not (tmp_path / "run").exists()
+def test_without_a_card_auto_says_why_and_cuda_is_an_error(flight, run, tmp_path, monkeypatch, capsys):
+    assert main(["map", str(flight.card), "--device", "cuda", "--out", str(tmp_path / "run")]) == 2
+    assert "torch finds no CUDA GPU" in capsys.readouterr().err and not (tmp_path / "run").exists()
     assert run.summary["device"].startswith("the CPU, since ")
 
     # A card whose results are wrong, as the CPU's tensors play it.

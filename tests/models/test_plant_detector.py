@@ -8,6 +8,7 @@ from scipy.special import logit
 from sown import CHICKWEED, MAIZE, in_rows, paint, scattered
 
 import weedscout
+from weedscout.cli.main import main
 from weedscout.errors import SettingError
 from weedscout.models import plant_channels as channels
 from weedscout.models.boxes import iou
@@ -126,8 +127,7 @@ def test_train_makes_a_plant_detector_that_finds_plants(labelled, tmp_path, monk
     assert is_inside.any(axis=0).mean() > 0.7 and is_inside.any(axis=1).mean() > 0.5
 
 
-def test_only_a_plant_detector_takes_several_resolutions(labelled, tmp_path):
-    done = cli(
-        "train", labelled, labelled, "--gsd", 0.002, "--gsd", 0.003, "--crop", "maize", "--out", tmp_path / "a.wsm"
-    )
-    assert done.returncode == 2 and "Only --arch plants" in done.stderr
+def test_only_a_plant_detector_takes_several_resolutions(labelled, tmp_path, capsys):
+    options = "--gsd", 0.002, "--gsd", 0.003, "--crop", "maize", "--out", tmp_path / "a.wsm"
+    assert main(list(map(str, ["train", labelled, labelled, *options]))) == 2
+    assert "Only --arch plants" in capsys.readouterr().err

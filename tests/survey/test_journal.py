@@ -130,18 +130,17 @@ def test_another_model_never_meets_old_detections(own_run, flight, map_it):
     assert len(list((again.folder / "frames").iterdir())) == again.summary["frames"]["used"]
 
 
-def test_a_second_battery_joins_the_run_after_the_first_card_is_gone(tmp_path, map_it):
-    whole = fly(tmp_path / "whole", small_plan())
-    srt = whole.card / "DJI_0001.SRT"
+def test_a_second_battery_joins_the_run_after_the_first_card_is_gone(own_flight, map_it):
+    srt = own_flight.card / "DJI_0001.SRT"
     cues = srt.read_text().split("\n\n")
     srt.write_text("\n\n".join(cues[:70]))
-    assert map_it(whole).summary["unseen_ha"] > 0.001
+    assert map_it(own_flight).summary["unseen_ha"] > 0.001
 
-    (whole.card / "DJI_0001.MP4").rename(whole.card / "DJI_0002.MP4")
-    srt.rename(whole.card / "DJI_0002.SRT").write_text("\n\n".join(cues[70:]))
-    run = map_it(whole, rate_l_ha=None)
+    (own_flight.card / "DJI_0001.MP4").rename(own_flight.card / "DJI_0002.MP4")
+    srt.rename(own_flight.card / "DJI_0002.SRT").write_text("\n\n".join(cues[70:]))
+    run = map_it(own_flight, rate_l_ha=None)
     assert run.summary["prescription"]["rate_l_ha"] == 200
-    assert_mapped_well(run, whole)
+    assert_mapped_well(run, own_flight)
     assert set(run.plants.image) == {"DJI_0001.MP4", "DJI_0002.MP4"}
 
 

@@ -25,6 +25,12 @@ def viewing(own_run, tmp_path, monkeypatch):
     return partial(commands.viewing, own_run.folder, "--port", free_port())
 
 
+@pytest.fixture
+def open_page(open_page):
+    """No test here looks at pixels, so Chromium draws a quarter of them. The layout is the same."""
+    return partial(open_page, device_scale_factor=0.5)
+
+
 def open_check(page):
     page.get_by_role("tab", name="Check").click()
     ready(page)
