@@ -99,7 +99,9 @@ def test_sizes_with_the_papers_six_classes(name, parameters):
     assert sum(parameter.numel() for parameter in build(read_architecture(name), 6).parameters()) == parameters
 
 
-@pytest.mark.parametrize(("name", "about_gflops"), [("yolov8n", 8.2), ("dysample", 8.22), ("lska", 7.61), ("adl", 7.22)])
+@pytest.mark.parametrize(
+    ("name", "about_gflops"), [("yolov8n", 8.2), ("dysample", 8.22), ("lska", 7.61), ("adl", 7.22)]
+)
 def test_costs_with_the_papers_six_classes(name, about_gflops):
     network = build(architecture := read_architecture(name), 6)
     assert gflops(exported(network, architecture, list("abcdef"))) == pytest.approx(about_gflops, abs=0.03)
