@@ -75,7 +75,7 @@ def check(config: Config) -> None:
         raise ServerError(f"{config.storage}: the storage and the root folder must not lie inside one another.")
 
 
-def _deployment(replica: type, stage: Stage, **actor_options: Any) -> serve.Deployment:
+def _deployment(replica: type, stage: Stage, /, **actor_options: Any) -> serve.Deployment:
     scaling: dict[str, Any] = {"num_replicas": stage.min_replicas}
     if stage.max_replicas > stage.min_replicas:
         scaling = {
