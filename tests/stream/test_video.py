@@ -1,5 +1,3 @@
-from itertools import product
-
 import av
 import numpy as np
 import pytest
@@ -23,11 +21,8 @@ def cut(path, share):
     return path
 
 
-# A container changes how frames are found and timed, which matters where they are out of order or lack keyframes.
-HARD_STREAMS = ["h264 open gop", "h264 intra-refresh", "hevc 10 bit open gop"]
-
-
-@pytest.mark.parametrize(("kind", "suffix"), [*product(STREAMS, [".mp4"]), *product(HARD_STREAMS, [".mkv", ".ts"])])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+@pytest.mark.parametrize("kind", STREAMS)
 def test_any_frame_of_any_stream_is_the_right_picture(kind, suffix, tmp_path):
     video = Video(write(tmp_path / f"video{suffix}", kind))
     assert video.time_s == pytest.approx(np.arange(100) / 30, abs=1e-3)
