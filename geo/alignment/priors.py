@@ -12,6 +12,9 @@ from weedscout.geo.telemetry_poses import TelemetryPoses
 
 ROBUST_BEYOND_SDS = 3.0
 READOUT_SD_S = 0.02  # drone cameras take from 0 to about 60 ms to read out a frame
+STEADY_WITHIN = 0.25  # as a share of the speed
+UNKNOWN_LAG_SD_S = 1.0  # as when a live feed's delay was not found
+MOST_FRAMES = 2 / 3
 RADIUS_95_SDS = 2.45  # the radius, in standard deviations, that holds 95% of a circular Gaussian
 
 
@@ -48,10 +51,7 @@ def telemetry_residuals(
     knots, weights = parameters.knots(frames)
     velocity_m_s = telemetry.velocity_m_s[frames] * [1, 1, 0]
     for rows in (recording == number for number in np.unique(recording)):
-        # Only a real change of course or speed shows the lag. On a steady line, noise must not pass for one.
-        mean_m_s = velocity_m_s[rows].mean(axis=0)
-        if np.linalg.norm(velocity_m_s[rows].std(axis=0)) < 0.25 * np.linalg.norm(mean_m_s):
-            velocity_m_s[rows] = mean_m_s
+        velocity_m_s[rows] = _steadied(velocity_m_s[rows], telemetry.lag_sd_s[frames[rows]].max())
     drift_m = np.einsum("nk,nki->ni", weights, parameters.drift_m[knots])
     misfit_m = poses.position_m - telemetry.poses.position_m[frames] - velocity_m_s * bias[:, [Bias.LAG_S]] + drift_m
     lag_column, drift_columns = parameters.bias_columns(recording, Bias.LAG_S), parameters.drift_columns(knots)
@@ -87,6 +87,21 @@ def telemetry_residuals(
         np.c_[ones, -ones * heading_holds[frames]],
         np.radians(np.where(heading_holds[frames], 1.0, 180)),
     )
+
+
+def _steadied(velocity_m_s: np.ndarray, lag_sd_s: float) -> np.ndarray:
+    """Returns one velocity for all the frames of a steady line, and otherwise each frame's own.
+
+    Only a real change of course or speed shows the lag, so noise must not pass for one. Nor may a few frames if the lag
+    is unknown, since their velocities were then logged at other moments, such as a hover before the line.
+    """
+    mean_m_s, median_m_s = velocity_m_s.mean(axis=0), np.median(velocity_m_s, axis=0)
+    if np.linalg.norm(velocity_m_s.std(axis=0)) < STEADY_WITHIN * np.linalg.norm(mean_m_s):
+        return mean_m_s
+    is_usual = np.linalg.norm(velocity_m_s - median_m_s, axis=1) < STEADY_WITHIN * np.linalg.norm(median_m_s)
+    if lag_sd_s > UNKNOWN_LAG_SD_S and is_usual.mean() >= MOST_FRAMES:
+        return median_m_s
+    return velocity_m_s
 
 
 def drift_residuals(

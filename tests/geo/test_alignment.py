@@ -30,6 +30,13 @@ def error_95_m(flight, aligner, relative=False):
     return np.quantile(np.linalg.norm(errors_m - relative * np.median(errors_m, axis=0), axis=1), 0.95)
 
 
+@pytest.mark.parametrize("hovering", [1, 2])
+def test_a_few_frames_that_seem_to_hover_do_not_reveal_an_unknown_lag(hovering):
+    flight = fly(1, 7, Faults(), seed=0)
+    flight.telemetry.lag_sd_s[:], flight.telemetry.velocity_m_s[:hovering] = 7, 0
+    assert align(flight).accuracy().absolute_m.min() > 5
+
+
 def test_the_derivatives_are_those_of_the_misfit():
     aligner = align(fly(2, 4, Faults(k1=-0.05, pitch_deg=-75), seed=0))
     sd_px = np.ones(aligner.tie_points.xy_px.shape[::2])
