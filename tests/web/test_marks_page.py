@@ -82,13 +82,12 @@ def test_from_the_card_to_a_stick_by_marking_alone(downloaded, open_page, tmp_pa
         press(page, "Stop using them")
         expect(tally).not_to_contain_text("also uses")
 
-        expect(page.locator("#proposals img")).to_have_count(4)
-        page.wait_for_load_state("networkidle")
-        proposal = page.locator("#proposals figure").first.element_handle()
+        expect(page.locator("#proposals:not(.stale) img")).to_have_count(4)
+        proposal = page.locator("#proposals figure").first
         place = [float(proposal.get_attribute(f"data-{axis}")) for axis in ("lon", "lat")]
         weeds = np.vstack([pasture.docks, pasture.thistles])
         is_weed = (np.abs(lon_lat(weeds) - place) * [74_000, 111_000]).max(axis=1).min() < 0.5
-        proposal.query_selector(".weed" if is_weed else ".crop").click()
+        proposal.locator(".weed" if is_weed else ".crop").click()
         expect(tally).to_contain_text(f"{9 + is_weed} weed, {12 - is_weed} not weed")
 
         page.get_by_role("tab", name="Spray").click()

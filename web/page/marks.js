@@ -59,8 +59,13 @@ export function showMarks(run) {
     proposed = next;
     for (const image of all("#proposals img")) URL.revokeObjectURL(image.src);
     $("#proposals").replaceChildren(...next.map((place, i) => proposal(place, pictures[i])));
-    $("#proposals").classList.remove("stale");
-    $("#proposals").inert = false;
+    setStale(false);
+  }
+
+  /** While the circles are about to change, a press must not land on one that has not been looked at. */
+  function setStale(isStale) {
+    $("#proposals").classList.toggle("stale", isStale);
+    $("#proposals").inert = isStale;
   }
 
   function proposal({ lon, lat }, blob) {
@@ -70,9 +75,7 @@ export function showMarks(run) {
       map.setView(place, closeUp, { animate: false }).addLayer(cursor.setLatLng(place));
     }, "picture");
     const answer = (label) => async () => {
-      // The circles are about to change, so a second press must not land on one that has not been looked at.
-      $("#proposals").classList.add("stale");
-      $("#proposals").inert = true;
+      setStale(true);
       const stamp = run.state.stamp;
       await mark([place], label);
       if (run.state.stamp === stamp) propose().catch(showProblem); // Otherwise the new state has brought new ones.
@@ -154,6 +157,8 @@ export function showMarks(run) {
     describe(figures());
     if (run.tab !== "check") return;
     chances.refresh();
+    proposing += 1; // Circles that are still on their way belong to the earlier state.
+    setStale(true);
     get(`${run.path}/marks/colours`).then(showColours).then(propose).catch(showProblem);
   }
   function showCircles() {
